@@ -1,0 +1,63 @@
+"""Classifiers that say why they are unsure: for lack of knowledge, or because an item is ambiguous.
+
+Names load on first use, so importing a pure module such as `credal_jax.losses` loads JAX alone.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from credal_jax.config import Config
+    from credal_jax.data.benchmarks import load_benchmark
+    from credal_jax.data.read import read_votes
+    from credal_jax.data.table import VoteTable
+    from credal_jax.encoders.encoder import embed
+    from credal_jax.errors import CredalError, CredalWarning
+    from credal_jax.evaluation.evaluate import evaluate
+    from credal_jax.evaluation.result import Evaluation
+    from credal_jax.model import Model, Prediction, Predictions, fit, load
+
+__all__ = [
+    "Config",
+    "CredalError",
+    "CredalWarning",
+    "Evaluation",
+    "Model",
+    "Prediction",
+    "Predictions",
+    "VoteTable",
+    "embed",
+    "evaluate",
+    "fit",
+    "load",
+    "load_benchmark",
+    "read_votes",
+]
+
+_HOMES = {
+    "config": ("Config",),
+    "data.benchmarks": ("load_benchmark",),
+    "data.read": ("read_votes",),
+    "data.table": ("VoteTable",),
+    "encoders.encoder": ("embed",),
+    "errors": ("CredalError", "CredalWarning"),
+    "evaluation.evaluate": ("evaluate",),
+    "evaluation.result": ("Evaluation",),
+    "model": ("Model", "Prediction", "Predictions", "fit", "load"),
+}
+_PUBLIC_MODULES = ("ellipsoid", "heads", "losses", "perclass", "posteriors", "routing", "votes")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PUBLIC_MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_PUBLIC_MODULES])
