@@ -1,0 +1,72 @@
+"""Writing files and folders so that a reader finds the old one or the new one, whole."""
+
+import contextlib
+import ctypes
+import os
+import shutil
+import sys
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from credal_jax.errors import CredalError
+
+
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yields a free path beside `target`. What is written there becomes `target` on success."""
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        raise CredalError(f"Cannot write {target}: it is not a regular file. Name a file.")
+    # Resolved, so that a link keeps pointing at the result and is not replaced by it.
+    real = Path(os.path.realpath(target))
+    draft = real.with_name(f".{real.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        real.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        _flush(draft)
+        if draft.is_dir() and real.is_dir():
+            _exchange(draft, real)
+        else:
+            os.replace(draft, real)
+    except OSError as error:
+        raise CredalError(
+            f"Cannot write {target}: {error.strerror or error}. Nothing there was changed. "
+            "Free some space or choose another place."
+        ) from error
+    finally:
+        if os.path.isdir(draft):
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            with contextlib.suppress(OSError):
+                draft.unlink()
+
+
+def check_writable(target: Path) -> None:
+    """Finds out before a long job that its result could not be written."""
+    parent = next(folder for folder in target.absolute().parents if folder.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
+        raise CredalError(f"Cannot write {target}: {parent} is not a folder that you can write to.")
+
+
+def _flush(path: Path) -> None:
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+
+
+def _exchange(draft: Path, target: Path) -> None:
+    """Swaps two folders: in one step where the system can, else with the old one set aside."""
+    if sys.platform == "linux":
+        renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+        here, exchange = -100, 2  # AT_FDCWD, RENAME_EXCHANGE
+        if renameat2 and renameat2(here, bytes(draft), here, bytes(target), exchange) == 0:
+            return
+    aside = draft.with_suffix(".previous")
+    target.rename(aside)
+    try:
+        draft.rename(target)
+    except OSError:
+        aside.rename(target)
+        raise
+    aside.rename(draft)

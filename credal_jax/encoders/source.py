@@ -1,0 +1,78 @@
+"""Finding an encoder's files, in a folder or on the Hugging Face hub."""
+
+import dataclasses
+import hashlib
+import json
+import os
+from pathlib import Path
+
+from credal_jax.errors import CredalError
+
+_WEIGHTS = "model.safetensors"
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A hub id with a commit, or a folder with a digest of its configuration and weights."""
+
+    name: str
+    revision: str
+
+    def find(self, filename: str) -> Path | None:
+        """The local path of one of the encoder's files, or None if it has no such file."""
+        if os.path.isdir(self.name):
+            file = Path(self.name, filename)
+            return file if file.is_file() else None
+        return _download(self.name, filename, self.revision)
+
+    def require(self, filename: str) -> Path:
+        file = self.find(filename)
+        if file is None:
+            raise CredalError(
+                f"Encoder {self.name} has no {filename}. Name a model with safetensors weights, "
+                "or a folder written by Transformers' `save_pretrained`."
+            )
+        return file
+
+    def weight_files(self) -> list[Path]:
+        index = None if self.find(_WEIGHTS) else self.find(f"{_WEIGHTS}.index.json")
+        if index is None:
+            return [self.require(_WEIGHTS)]
+        shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
+        return [self.require(shard) for shard in sorted(set(shards))]
+
+
+def locate(name: str, revision: str | None = None) -> Source:
+    """Pins `name` to `revision`, or to what it holds now."""
+    if not os.path.isdir(name):
+        if os.path.isabs(name) or name.startswith("."):
+            raise CredalError(f"There is no encoder folder {name}. Say where it is with --encoder.")
+        # The hub's cache keeps a file in a folder named after its commit.
+        return Source(name, Source(name, revision or "main").require("config.json").parent.name)
+    folder = Source(os.path.abspath(name), "")
+    digest = hashlib.sha256()
+    for file in [folder.require("config.json"), *folder.weight_files()]:
+        with file.open("rb") as handle:
+            digest.update(hashlib.file_digest(handle, "sha256").digest())
+    found = digest.hexdigest()[:40]
+    if revision not in (None, found):
+        raise CredalError(
+            f"The encoder in {name} is not the one that this model was fitted with. "
+            "Restore that encoder, or fit again."
+        )
+    return dataclasses.replace(folder, revision=found)
+
+
+def _download(name: str, filename: str, revision: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(name, filename, revision=revision))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except Exception as error:  # The client lets its HTTP library's own errors through.
+        cause = str(error).strip().partition("\n")[0]
+        raise CredalError(
+            f"Cannot download {filename} of encoder {name} ({cause}). "
+            "Check the id and the network, or give a local folder as --encoder."
+        ) from error
