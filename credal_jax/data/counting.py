@@ -1,0 +1,208 @@
+"""From gathered items to the vote table: finding each slot's classes, and counting."""
+
+import array
+import collections
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from credal_jax.data import limits
+from credal_jax.data.answers import POSITIONAL, Choices, Vote
+from credal_jax.data.cells import Tally, label_of
+from credal_jax.data.formats.sheet import Sheet
+from credal_jax.data.items import Item, identity
+from credal_jax.data.names import class_key, class_order, column_key, listed, quoted
+from credal_jax.data.options import Classes
+from credal_jax.data.table import LABEL, Slot, VoteTable, class_mask, regroup_classes
+from credal_jax.errors import CredalError
+
+BINARY = ("no", "yes")
+
+
+class _Column:
+    """One slot's votes as they arrive, under each spelling of a label."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.spellings: dict[str, int] = {}
+        self.items, self.labels = array.array("i"), array.array("i")
+        self.counts, self.exact = array.array("f"), array.array("i")
+
+    def add(self, item: int, label: str, count: float) -> None:
+        self.items.append(item)
+        self.labels.append(self.spellings.setdefault(label, len(self.spellings)))
+        self.counts.append(count)
+
+    def classes(self) -> tuple[tuple[str, ...], list[int]]:
+        """Each class under its commonest spelling, and the class of each spelling."""
+        totals = np.bincount(self.labels, self.counts, len(self.spellings))
+        names: dict[str, str] = {}
+        for spelling in sorted(
+            self.spellings, key=lambda s: (-totals[self.spellings[s]], s.swapcase())
+        ):
+            names.setdefault(class_key(spelling), spelling)
+        _refuse_free_text(self.name, list(names.values()), int(np.count_nonzero(self.counts)))
+        classes = tuple(sorted(names.values(), key=class_order))
+        return classes, [classes.index(names[class_key(s)]) for s in self.spellings]
+
+
+def _refuse_free_text(slot: str, classes: Sequence[str], votes: int) -> None:
+    wordy = len(classes) > 10 and np.median([len(name.split()) for name in classes]) >= 4
+    if len(classes) > limits.CLASSES or ((len(classes) > 30 or wordy) and len(classes) > votes / 2):
+        raise CredalError(
+            f"{slot} has {len(classes)} different values in {votes} votes, such as "
+            f"{listed(classes[:2])}. That is free text, an id or a measurement, not classes (the "
+            f"limit is {limits.CLASSES}). Choose another column with --label or --concepts."
+        )
+
+
+def count_votes(items: Sequence[Item], slot_names: Iterable[str]) -> VoteTable:
+    """Slots with no vote at all are left out."""
+    columns = [c for name in slot_names for c in _columns(items, name) if any(c.counts)]
+    columns.sort(key=lambda column: column.name != LABEL)
+    names = collections.Counter(column_key(column.name) for column in columns)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise CredalError(f"Two slots are named {listed(twice)}. Rename one of them.")
+    if len(columns) > limits.CONCEPTS + 1:
+        raise CredalError(f"There are more than {limits.CONCEPTS} concepts. Choose fewer.")
+    classes = [column.classes() for column in columns]
+    slots = tuple(
+        Slot(column.name, found[0]) for column, found in zip(columns, classes, strict=True)
+    )
+    shape = (len(items), *class_mask(slots).shape)
+    if np.prod(shape) > limits.TABLE_CELLS:
+        raise CredalError(
+            f"Items, slots and classes {shape} multiply to more than {limits.TABLE_CELLS}. "
+            "Merge classes or choose fewer concepts."
+        )
+    votes, exact = np.zeros(shape, np.float32), np.zeros(shape[:2], bool)
+    for s, (column, (_, class_of)) in enumerate(zip(columns, classes, strict=True)):
+        np.add.at(votes, (column.items, s, np.array(class_of)[column.labels]), column.counts)
+        exact[column.exact, s] = True
+    features = _features(items)
+    return VoteTable(
+        ids=[item.id for item in items],
+        texts=[item.content for item in items] if features is None else None,  # type: ignore[misc]
+        features=features,
+        groups=[item.group or content_digest(item.content) for item in items],
+        splits=[item.split for item in items],
+        meta=[item.meta for item in items],
+        annotators=[_annotators(item) for item in items],
+        slots=slots,
+        votes=votes,
+        exact=exact,
+    )
+
+
+def content_digest(content: str | tuple[str, str] | Float[np.ndarray, " width"]) -> str:
+    """The group of an item that names none, so that copies of a text stay together."""
+    return hashlib.blake2b(identity(content), digest_size=8).hexdigest()
+
+
+def _columns(items: Sequence[Item], name: str) -> list[_Column]:
+    """The slot's one column; or, for sets of labels, a binary column for each label."""
+    column = _Column(name)
+    sets: list[tuple[int, frozenset[str]]] = []
+    for index, item in enumerate(items):
+        votes = item.votes.get(name, {})
+        for vote in votes.values():
+            if isinstance(vote, str):
+                column.add(index, vote, 1)
+            elif isinstance(vote, Choices):
+                sets.append((index, vote.labels))
+            else:
+                if vote.exact and len(votes) > 1:
+                    raise CredalError(
+                        f"{Sheet.place(*item.origin)}: {name} has exact shares and other votes, "
+                        "which cannot be added. Give the shares a number of votes (--vote_count)."
+                    )
+                column.exact.extend([index] * vote.exact)
+                for label, count in vote.counts:
+                    column.add(index, label, count)
+    if not sets:
+        return [column]
+    for index, labels in sets:
+        for label in labels:
+            column.add(index, label, 1)
+    concepts, concept_of = column.classes()
+    chosen = np.zeros((len(items), len(concepts)), np.float32)
+    for index, labels in sets:
+        chosen[index, [concept_of[column.spellings[label]] for label in labels]] += 1
+    asked = np.bincount([index for index, _ in sets], minlength=len(items))
+    binary = [_Column(f"{name}.{c}" if column_key(c) == LABEL else c) for c in concepts]
+    for index in np.flatnonzero(asked):
+        for concept, yes in zip(binary, chosen[index].tolist(), strict=True):
+            concept.add(index, BINARY[0], asked[index] - yes)
+            concept.add(index, BINARY[1], yes)
+    return binary
+
+
+def _features(items: Sequence[Item]) -> Float[np.ndarray, "items width"] | None:
+    def width(item: Item) -> int | None:
+        return len(item.content) if isinstance(item.content, np.ndarray) else None
+
+    def kind(item: Item) -> str:
+        return "a text" if width(item) is None else f"{width(item)} features"
+
+    usual = collections.Counter(map(width, items)).most_common(1)[0][0]
+    if odd := next((item for item in items if width(item) != usual), None):
+        other = next(item for item in items if width(item) == usual)
+        raise CredalError(
+            f"{Sheet.place(*odd.origin)} has {kind(odd)}, but {Sheet.place(*other.origin)} has "
+            f"{kind(other)}. All rows need texts, or features of one width."
+        )
+    return None if usual is None else np.stack([item.content for item in items])
+
+
+def _annotators(item: Item) -> dict[str, dict[str, str]]:
+    def written(vote: Vote) -> str:
+        return ",".join(sorted(vote.labels)) if isinstance(vote, Choices) else str(vote)
+
+    named = {
+        slot: {
+            who.removeprefix(POSITIONAL): written(vote)
+            for who, vote in votes.items()
+            if isinstance(who, str) and not isinstance(vote, Tally)
+        }
+        for slot, votes in item.votes.items()
+    }
+    return {slot: votes for slot, votes in named.items() if votes}
+
+
+def declare_classes(table: VoteTable, declared: Mapping[str, Classes]) -> VoteTable:
+    """Orders, merges, renames and drops classes. Every label in the file must be accounted for."""
+    slots = {column_key(slot.name): slot for slot in table.slots}
+    for name, classes in declared.items():
+        slot = slots.get(column_key(name))
+        if slot is None:
+            known = listed(slot.name for slot in table.slots)
+            raise CredalError(f"--classes: there is no slot {name!r}. The slots are {known}.")
+        mapping = _mapping(classes)
+        covered = {class_key(label) for label in mapping}
+        if missed := [label for label in slot.classes if class_key(label) not in covered]:
+            raise CredalError(
+                f"--classes does not say what becomes of {listed(missed)} in {slot.name}. "
+                f"List each, merge it ({missed[0]}=CLASS) or drop its votes ({missed[0]}=)."
+            )
+        names = tuple(dict.fromkeys(value for value in mapping.values() if value is not None))
+        slots[column_key(name)] = Slot(slot.name, names, tuple(mapping.items()))
+    return regroup_classes(table, list(slots.values()))
+
+
+def _mapping(classes: Classes) -> dict[str, str | None]:
+    if isinstance(classes, str):
+        raise CredalError(
+            f"classes takes a list or a mapping for each slot; got {quoted(classes)}."
+        )
+    pairs = classes.items() if isinstance(classes, Mapping) else zip(classes, classes, strict=True)
+    mapping: dict[str, str | None] = {}
+    spelled: dict[str, str] = {}
+    for label, becomes in pairs:
+        # A class may list its labels, as in {"low": [1, 2]}.
+        grouped = isinstance(becomes, list | tuple | set)
+        for raw, name in [(raw, label) for raw in becomes] if grouped else [(label, becomes)]:
+            name = label_of(name)
+            mapping[label_of(raw)] = spelled.setdefault(class_key(name), name) or None
+    return mapping

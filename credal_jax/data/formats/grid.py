@@ -1,0 +1,85 @@
+"""Finding the header and the data in a grid of cells, from a CSV file or a worksheet."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from credal_jax.data import limits, vocabulary
+from credal_jax.data.formats.sheet import Sheet
+from credal_jax.data.names import as_text, column_key, is_blank, quoted
+from credal_jax.errors import CredalError
+
+Line = tuple[int, list[Any]]
+
+_LINES_SEARCHED = 30
+
+
+def sheet_of_grid(name: str, lines: Iterable[Line], unit: str, *, ragged: bool = False) -> Sheet:
+    """Skips titles, blank rows and repeated headers. `ragged` rows drop their trailing blanks."""
+    rows: Iterator[Line] = (line for line in lines if not all(map(is_blank, line[1])))
+    top = list(itertools.islice(rows, _LINES_SEARCHED))
+    if not top:
+        raise CredalError(f"{name} is empty.")
+    start = _header_index([cells for _, cells in top])
+    header = top[start][1]
+    width = len(header)
+    if width > limits.COLUMNS:
+        raise CredalError(f"{name} has more than {limits.COLUMNS} columns.")
+    columns: list[list[Any]] = [[] for _ in header]
+    places, short = [], []
+    seen: dict[str, str] = {}
+    for place, cells in itertools.chain(top[start + 1 :], rows):
+        if cells == header:
+            continue
+        if len(cells) < width:
+            short.append(place)
+            cells = cells + [""] * (width - len(cells))
+        elif len(cells) > width and not all(map(is_blank, cells[width:])):
+            raise CredalError(
+                f"{name}, {unit} {place} has {len(cells)} cells under a header of {width}. "
+                "Put quotes around a cell that holds the delimiter, or name every column."
+            )
+        for column, cell in zip(columns, cells, strict=False):
+            column.append(seen.setdefault(cell, cell) if type(cell) is str else cell)
+        places.append(place)
+    if not ragged and len(short) == 1 and short[0] == places[-1]:
+        raise CredalError(
+            f"{name} looks cut off: {unit} {short[0]}, the last, has too few cells. "
+            f"Copy the file again, or complete or delete that {unit}."
+        )
+    sheet = Sheet(name, _named(name, header, columns), places, unit)
+    if start:
+        sheet.notes.append(f"the header is on {unit} {top[start][0]}; what is above was skipped")
+    if short and not ragged:
+        sheet.notes.append(f"{len(short)} rows end early, as on {unit} {short[0]}; read as blank")
+    return sheet
+
+
+def _header_index(rows: list[list[Any]]) -> int:
+    names = [[as_text(cell) for cell in row if not is_blank(cell)] for row in rows]
+    known = [sum(map(vocabulary.is_known, row)) for row in names]
+    widest = max(map(len, names))
+    # A title is narrower than the table. A header may leave the first column unnamed.
+    wide = next(i for i, row in enumerate(names) if len(row) >= max(widest - 1, min(widest, 2)))
+    for index, count in enumerate(known):
+        if count >= 2 or (count == 1 and index == wide):
+            return index
+    return wide
+
+
+def _named(name: str, header: list[Any], columns: list[list[Any]]) -> dict[str, list[Any]]:
+    named: dict[str, list[Any]] = {}
+    keys = set()
+    for number, (cell, column) in enumerate(zip(header, columns, strict=True), 1):
+        title = as_text(cell).strip()
+        if not title and all(map(is_blank, column)):
+            continue
+        title = title or f"unnamed column {number}"
+        if column_key(title) in keys:
+            raise CredalError(
+                f"{name} has two columns named {quoted(title)}. Rename one; "
+                "for a column per annotator, number them (label_1, label_2)."
+            )
+        keys.add(column_key(title))
+        named[title] = column
+    return named

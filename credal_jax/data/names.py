@@ -1,0 +1,92 @@
+"""When two spellings are one name."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from credal_jax.errors import CredalError
+
+SPLITS = ("train", "validation", "test")
+_SPLIT_NAMES = {
+    "train": "train",
+    "training": "train",
+    "validation": "validation",
+    "valid": "validation",
+    "val": "validation",
+    "dev": "validation",
+    "development": "validation",
+    "test": "test",
+    "testing": "test",
+}
+
+
+def is_blank(cell: Any) -> bool:
+    """Nothing was entered. Words such as `None` and `NA` are not blank."""
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or (isinstance(cell, float) and cell != cell)
+
+
+def as_text(cell: Any) -> str:
+    """A cell as it would look in a CSV file."""
+    if isinstance(cell, str):
+        return cell
+    if is_blank(cell):
+        return ""
+    return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
+
+
+@functools.lru_cache(4096)
+def column_key(name: str) -> str:
+    """`Label 1`, ` label-1` and `label_1` are one header, as are `WorkerId` and `worker_id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))
+    return re.sub(r"[\s_#\-\u200b\ufeff]+", "_", spaced.casefold()).strip("_")
+
+
+@functools.lru_cache(4096)
+def class_name(spelling: str) -> str:
+    """A label without stray spaces, and `1.0` as `1`."""
+    name = " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", spelling)).split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+
+
+def class_key(spelling: str) -> str:
+    """Labels with the same key are one class."""
+    return class_name(spelling).casefold()
+
+
+def class_order(name: str) -> tuple[int, float, str]:
+    """Sorts numbers by value, then words."""
+    return (
+        (0, float(name), name) if re.fullmatch(r"-?\d+(\.\d+)?", name) else (1, 0, name.casefold())
+    )
+
+
+def split_name(spelling: str) -> str | None:
+    """One of `SPLITS`, or None for any other word."""
+    return _SPLIT_NAMES.get(spelling.strip().casefold())
+
+
+def quoted(value: Any) -> str:
+    """A value in a message, cut if it is long."""
+    shown = repr(value)
+    return shown if len(shown) <= 60 else f"{shown[:56]}...{shown[-1]}"
+
+
+def listed(names: Any, most: int = 12) -> str:
+    """Several values in a message."""
+    names = list(names)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(quoted, names[:most])) + more
+
+
+def class_positions(names: Sequence[str], classes: Sequence[str], flag: str) -> list[int]:
+    """Where each name stands among `classes`."""
+    keys = [class_key(name) for name in classes]
+    if unknown := [name for name in names if class_key(name) not in keys]:
+        raise CredalError(
+            f"{flag}: there is no class {listed(unknown)}. Choose from {listed(classes)}."
+        )
+    return sorted({keys.index(class_key(name)) for name in names})

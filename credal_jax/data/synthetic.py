@@ -1,0 +1,60 @@
+"""Synthetic restaurant reviews, with simulated votes from known probabilities."""
+
+from typing import Any
+
+import numpy as np
+
+_CLASSES = ("negative", "unknown", "positive")
+_LABELS = ("negative", "neutral", "positive")
+_SUBJECTS = {
+    "food": ("pasta", "soup", "steak", "dessert", "pizza", "fish", "curry", "salad", "bread"),
+    "service": ("waiter", "waitress", "staff", "host", "service", "manager", "bartender"),
+}
+# How simulated annotators vote on each kind of remark: negative, unknown, positive.
+_REMARKS = {
+    (0.01, 0.01, 0.98): ("wonderful", "excellent", "perfect", "superb", "lovely", "outstanding"),
+    (0.98, 0.01, 0.01): ("awful", "terrible", "dreadful", "horrible", "appalling", "a disgrace"),
+    (0.30, 0.30, 0.40): ("okay", "interesting", "unusual", "different", "as expected", "average"),
+}
+_UNMENTIONED = (0.01, 0.98, 0.01)
+_ASIDES = ("", "", "", "We came for lunch.", "Booked for two.", "Second visit.", "Sat outside.")
+
+
+def synthetic_reviews(sizes: dict[str, int], seed: int = 0, votes: int = 5) -> list[dict[str, Any]]:
+    """Input rows with distinct texts. `meta` holds the probabilities behind the label's votes."""
+    generator = np.random.default_rng(seed)
+    splits = [split for split, size in sizes.items() for _ in range(size)]
+    rows: dict[str, dict[str, Any]] = {}
+
+    def pick(options: Any) -> Any:
+        return list(options)[generator.integers(len(options))]
+
+    def drawn(classes: tuple[str, ...], p: Any) -> dict[str, int]:
+        return dict(zip(classes, generator.multinomial(votes, p).tolist(), strict=True))
+
+    while len(rows) < len(splits):
+        truth = {
+            a: pick(_REMARKS) if generator.random() < 0.85 else _UNMENTIONED for a in _SUBJECTS
+        }
+        sentences = [
+            f"The {pick(_SUBJECTS[aspect])} was {pick(_REMARKS[p])}."
+            for aspect, p in truth.items()
+            if p != _UNMENTIONED
+        ]
+        text = (
+            " ".join(generator.permutation([*sentences, pick(_ASIDES)])).replace("  ", " ").strip()
+        )
+        if not sentences or text in rows:
+            continue
+        # An annotator adds up her own readings of the aspects, and reports the sign.
+        total = np.convolve(*truth.values())
+        label = np.array([total[:2].sum(), total[2], total[3:].sum()])
+        rows[text] = {
+            "id": f"synthetic-{len(rows)}",
+            "split": splits[len(rows)],
+            "text": text,
+            "label": drawn(_LABELS, label / label.sum()),
+            "concepts": {aspect: drawn(_CLASSES, p) for aspect, p in truth.items()},
+            "meta": {"true_probabilities": label.round(6).tolist()},
+        }
+    return list(rows.values())

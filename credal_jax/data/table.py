@@ -1,0 +1,175 @@
+"""The vote table: the one form in which the rest of the package sees data."""
+
+import dataclasses
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from credal_jax.data.names import SPLITS, class_key, column_key, listed, split_name
+from credal_jax.data.options import ReadOptions
+from credal_jax.errors import CredalError, warn
+
+LABEL = "label"
+
+Text = str | tuple[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """One categorical question: the task label, which is named `"label"`, or a concept.
+
+    Attributes:
+      name: The slot's name.
+      classes: Its classes, in the order of every array's last axis.
+      mapping: Pairs of a label in the file and its class (None drops the vote), if the classes
+        were declared.
+    """
+
+    name: str
+    classes: tuple[str, ...]
+    mapping: tuple[tuple[str, str | None], ...] = ()
+
+
+def class_mask(slots: Sequence[Slot]) -> Bool[np.ndarray, "slots classes"]:
+    """Which entries of the padded class axis are real."""
+    sizes = np.array([len(slot.classes) for slot in slots], int)
+    return np.arange(sizes.max(initial=1)) < sizes[:, None]
+
+
+def has_label(slots: Sequence[Slot]) -> bool:
+    """The label, where there is one, is the first slot."""
+    return bool(slots) and slots[0].name == LABEL
+
+
+def group_draws(groups: Sequence[str], purpose: str) -> Float[np.ndarray, " items"]:
+    """A number in [0, 1) for each group that is the same on every machine and in every file."""
+    digests = (hashlib.blake2b(f"{purpose}:{g}".encode(), digest_size=6).digest() for g in groups)
+    return np.array([int.from_bytes(digest) / 2**48 for digest in digests], float)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class VoteTable:
+    """Items with their votes. `read_votes` makes one, and printing it says how it was read.
+
+    Attributes:
+      ids: Each item's id, or its position where the file has none.
+      texts: Each item's text or pair of texts; None if `features` stand in for them.
+      features: Each item's given vector, or None.
+      groups: Items of one group stay together in splits, folds and bootstraps.
+      splits: `"train"`, `"validation"` or `"test"` for each item, or `""` where none was given.
+      meta: What passes through to each item's prediction.
+      annotators: For each item, slot and named annotator, the vote as it was written.
+      slots: The label, if there is one, then the concepts.
+      votes: A count for each item, slot and class. A slot with no votes is missing.
+      exact: Where `votes` holds given probabilities in place of counts.
+      options: The options that it was read with.
+      notes: What the reader decided or left out.
+    """
+
+    ids: Sequence[str]
+    texts: Sequence[Text] | None
+    features: Float[np.ndarray, "items width"] | None
+    groups: Sequence[str]
+    splits: Sequence[str]
+    meta: Sequence[Any]
+    annotators: Sequence[Mapping[str, Mapping[str, str]]]
+    slots: tuple[Slot, ...]
+    votes: Float[np.ndarray, "items slots classes"]
+    exact: Bool[np.ndarray, "items slots"]
+    options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"VoteTable({len(self)} items; slots: {listed(s.name for s in self.slots)})"
+
+    def __str__(self) -> str:
+        from credal_jax.data.summary import describe
+
+        return describe(self)
+
+    @property
+    def contents(self) -> Sequence[Any]:
+        """Each item's text, or else its vector."""
+        return list(self.features) if self.features is not None else self.texts or []
+
+    @property
+    def annotated(self) -> Bool[np.ndarray, "items slots"]:
+        """Where a slot has any vote."""
+        return self.votes.sum(-1) > 0
+
+    @property
+    def shows_ambiguity(self) -> Bool[np.ndarray, "items slots"]:
+        """Where a slot has two votes or more, or given probabilities."""
+        return self.exact | (self.votes.sum(-1) > 1.5)
+
+    def take(self, rows: Int[np.ndarray, " chosen"] | Bool[np.ndarray, " items"]) -> "VoteTable":
+        """The items at the given positions, or where a mask holds."""
+        index = np.arange(len(self))[rows]
+        changes: dict[str, Any] = {}
+        for name in ("ids", "texts", "features", "groups", "splits", "meta", "annotators"):
+            column = getattr(self, name)
+            if column is not None:
+                array = isinstance(column, np.ndarray)
+                changes[name] = column[index] if array else [column[i] for i in index]
+        return dataclasses.replace(
+            self, votes=self.votes[index], exact=self.exact[index], **changes
+        )
+
+    def split(self, name: str) -> "VoteTable":
+        """The items of `"train"`, `"validation"` or `"test"`."""
+        wanted = split_name(name)
+        if wanted is None:
+            raise CredalError(f"There is no split {name!r}. Choose from {listed(SPLITS)}.")
+        return self.take(np.array([split == wanted for split in self.splits], bool))
+
+
+def regroup_classes(table: VoteTable, slots: Sequence[Slot]) -> VoteTable:
+    """The table's votes under other slots, matched by name and passed through their mappings.
+
+    A label that a slot does not know becomes a further class at its end, with a warning.
+    """
+    found = {column_key(slot.name): index for index, slot in enumerate(table.slots)}
+    grown, blocks = [], []
+    exact = np.zeros((len(table), len(slots)), bool)
+    for position, slot in enumerate(slots):
+        index = found.get(column_key(slot.name))
+        block = {name: np.zeros(len(table), np.float32) for name in slot.classes}
+        if index is not None:
+            exact[:, position] = table.exact[:, index]
+            _pour(table.slots[index], table.votes[:, index], slot, block)
+        if unseen := list(block)[len(slot.classes) :]:
+            warn(f"{slot.name}: the model has no class {listed(unseen)}, and cannot predict it.")
+        grown.append(dataclasses.replace(slot, classes=tuple(block)))
+        blocks.append(block)
+    votes = np.zeros((len(table), *class_mask(grown).shape), np.float32)
+    for position, block in enumerate(blocks):
+        for k, counts in enumerate(block.values()):
+            votes[:, position, k] = counts
+    totals = votes.sum(-1, keepdims=True)
+    exact &= totals[..., 0] > 0
+    np.divide(votes, totals, out=votes, where=exact[..., None])
+    return dataclasses.replace(table, slots=tuple(grown), votes=votes, exact=exact)
+
+
+def _pour(
+    source: Slot,
+    votes: Float[np.ndarray, "items classes"],
+    target: Slot,
+    block: dict[str, Float[np.ndarray, " items"]],
+) -> None:
+    becomes: dict[str, str | None] = {class_key(name): name for name in target.classes}
+    # A file may hold the mapped classes already, and one of them may share a raw label's name.
+    present = {class_key(name) for k, name in enumerate(source.classes) if votes[:, k].any()}
+    raw = {class_key(label): name for label, name in target.mapping}
+    if not source.mapping and (present <= raw.keys() or not present <= becomes.keys()):
+        becomes |= raw
+    for k, label in enumerate(source.classes):
+        name = becomes.get(class_key(label), label)
+        if name is not None and votes[:, k].any():
+            block[name] = block.get(name, 0) + votes[:, k]

@@ -1,0 +1,55 @@
+"""The column names that are understood without a flag, as `names.column_key` writes them."""
+
+import re
+
+from credal_jax.data.names import column_key
+
+# Within a role, an earlier tier wins over a later one, and two names of one tier are ambiguous.
+TEXT = (
+    "text",
+    "sentence1|sentence_1|text1|text_1|text_a|premise|question1",
+    r"sentence|review|content|body|message|tweet|post|document|utterance|texts|\w+_text",
+    "comment|description|question|prompt|post_tokens|tokens",
+)
+TEXT_PAIR = ("text_pair", "sentence2|sentence_2|text2|text_2|text_b|hypothesis|question2")
+FEATURES = ("features", "embedding|embeddings|vector")
+ID = (
+    "id",
+    "item_id|itemid|item",
+    "uid|uuid|(text|post|doc|document|example|sample|review|comment|tweet|task|pair|sentence)_?id",
+)
+GROUP = ("group", "group_id")
+SPLIT = ("split", "partition")
+_PERSON = "annotator|rater|worker|coder|labell?er|judge"
+ANNOTATOR = (f"({_PERSON})_?id", f"({_PERSON})(_name)?|completed_by")
+VOTE_COUNT = "(n|num)_(votes|annotators|raters)|vote_count|total_votes|votes|n|total"
+SLOT = ("slot|aspect|concept",)
+
+LABEL = (
+    "labels?|votes?|annotations?|(gold|majority|final)(_label)?|class|category|sentiment|rating"
+    "|stars|target|answer|choice|judge?ments?|response|label_counts?|label_counter|counts|shares"
+)
+# A column per annotator: `label_1`, `rater2`, `annotator_ann`.
+NUMBERED = r"(?P<stem>.*?\D)_?(?P<member>\d+)"
+PERSON = rf"({_PERSON})s?"
+LETTERED = r"(?P<stem>.+)_(?P<member>[a-z])"
+NOT_A_PERSON = "id|ids|name|age|gender|race|country|count|notes?|comments?|confidence|agreement"
+# A column per class: `count_positive`, `positive_votes`, `p_positive`.
+COUNT = "counts?|votes?|n|num"
+SHARE = "shares?|p|prob|probability|frac|fraction|pct|percent"
+
+INPUTS = frozenset({"text", "features", "sentence", "premise", "review"})
+
+_ANY = re.compile(
+    "|".join((*TEXT, *TEXT_PAIR, *FEATURES, *ID, *GROUP, *SPLIT, *ANNOTATOR, LABEL, PERSON))
+)
+
+
+def is_known(header: str) -> bool:
+    """Whether a cell reads as the name of a column."""
+    if len(header) > 40:
+        return False
+    key = column_key(header)
+    return key.count("_") <= 2 and bool(
+        _ANY.fullmatch(key) or _ANY.fullmatch(re.sub(r"_?\d+$", "", key))
+    )
