@@ -1,0 +1,22 @@
+"""The heads: Flax modules whose `init` and `apply` are pure functions on their own pytrees.
+
+Each takes `Inputs`, and `classes`, the number of classes of each slot, with the label first.
+Outputs are padded to the largest. Pass `rngs={"dropout": key}` to train with dropout.
+"""
+
+from credal_jax.heads.attention import AttentionAleatoric, AttentionMean
+from credal_jax.heads.ignorance import Ignorance
+from credal_jax.heads.pooled import PooledAleatoric, PooledEpistemic, PooledMean
+from credal_jax.heads.signals import Ambiguity, Centre, Inputs
+
+__all__ = [
+    "Ambiguity",
+    "AttentionAleatoric",
+    "AttentionMean",
+    "Centre",
+    "Ignorance",
+    "Inputs",
+    "PooledAleatoric",
+    "PooledEpistemic",
+    "PooledMean",
+]

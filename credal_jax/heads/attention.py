@@ -1,0 +1,99 @@
+"""The default preset's trained heads, in which each slot attends to the tokens that concern it."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from credal_jax._masking import softmax
+from credal_jax.heads.bottleneck import TaskHead
+from credal_jax.heads.signals import Ambiguity, Centre, Inputs, real_classes
+
+TASK_GAIN = 4.0
+
+_QUERIES = 2
+_VALUES = 16
+_READOUT = 64
+# An encoder's features repeat each other, so some can be dropped. A few measurements do not.
+_REDUNDANT_WIDTH = 512
+
+
+class _Attention(nn.Module):
+    """`members` small networks side by side, which share their input and nothing else."""
+
+    classes: tuple[int, ...]
+    hidden: int = 128
+    members: int = 2
+    dropout: float = 0.2
+    feature_dropout: float = 0.3
+
+    def _read(self, inputs: Inputs, outputs: int) -> Float[Array, "items members slots outputs"]:
+        members, slots, width = self.members, len(self.classes), inputs.tokens.shape[-1]
+        rate = self.feature_dropout * min(1, width / _REDUNDANT_WIDTH)
+        x = self._drop(inputs, inputs.tokens, rate)
+        x = self._drop(inputs, nn.relu(nn.Dense(members * self.hidden)(x)), self.dropout)
+        # Values are made narrow before they are pooled, which costs far less than after.
+        each = slots * _QUERIES * (1 + _VALUES)
+        kernel = self._kernel("attend", (members, self.hidden, each), 0.5)
+        parts = [h @ k for h, k in zip(jnp.split(x, members, axis=-1), kernel, strict=True)]
+        x = jnp.stack(parts, 1).reshape(-1, members, slots, _QUERIES, 1 + _VALUES)
+        weights = inputs.softmax_weights(x[..., :1])
+        pooled = inputs.total(weights * x[..., 1:]) / jnp.maximum(inputs.total(weights), 1e-6)
+        pooled = pooled.reshape(-1, members, slots, _QUERIES * _VALUES)
+
+        def dense(name: str, x: Array, size: int, scale: float) -> Array:
+            kernel = self._kernel(name, (members, slots, x.shape[-1], size), scale)
+            return jnp.einsum("bmsi,msio->bmso", x, kernel)
+
+        deep = dense("deep_out", nn.gelu(dense("deep_in", pooled, _READOUT, 1.0)), outputs, 0.5)
+        bias = self.param("bias", nn.initializers.zeros, (members, slots, outputs))
+        return deep + dense("linear", pooled, outputs, 0.5) + bias[None]
+
+    def _kernel(self, name: str, shape: tuple[int, ...], scale: float) -> Float[Array, "..."]:
+        return self.param(name, nn.initializers.normal(scale / shape[-2] ** 0.5), shape)
+
+    def _drop(
+        self, inputs: Inputs, x: Float[Array, "tokens width"], rate: float
+    ) -> Float[Array, "tokens width"]:
+        """One mask for all of an item's tokens: pooling would average separate masks away."""
+        if not (rate and self.has_rng("dropout")):
+            return x
+        shape = len(inputs.lengths), x.shape[-1]
+        kept = jax.random.bernoulli(self.make_rng("dropout"), 1 - rate, shape) / (1 - rate)
+        return x * kept[inputs.owners]
+
+
+class AttentionMean(_Attention):
+    """The centres.
+
+    With `bottleneck`, slot 0 is a label whose logits are a linear function of the other slots'
+    probabilities, plus a correction read from the tokens unless `strict`. The label's loss does
+    not reach the concepts' probabilities, so it cannot bend them into carrying something else.
+    """
+
+    bottleneck: bool = False
+    strict: bool = False
+
+    @nn.compact
+    def __call__(self, inputs: Inputs) -> Centre:
+        members = self._read(inputs, max(self.classes))
+        through = jnp.zeros_like(members[:, 0, 0])
+        if self.bottleneck:
+            concepts = softmax(members[:, :, 1:].mean(1), real_classes(self.classes)[1:])
+            through = TaskHead(TASK_GAIN, name="task")(jax.lax.stop_gradient(concepts))
+            direct = members[:, :, 0] * (not self.strict)
+            members = members.at[:, :, 0].set(jax.lax.stop_gradient(through)[:, None] + direct)
+        return Centre(members.mean(1), members, through)
+
+
+class AttentionAleatoric(_Attention):
+    """Each slot's expected vote entropy.
+
+    It also predicts the vote shares. That teaches its attention where to look, which the noisy
+    entropy alone does poorly, and gives a second opinion beside the mean head's.
+    """
+
+    @nn.compact
+    def __call__(self, inputs: Inputs) -> Ambiguity:
+        outputs = self._read(inputs, max(self.classes) + 1)
+        return Ambiguity(outputs[..., -1] + 0.3, outputs[..., :-1])

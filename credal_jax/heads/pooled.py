@@ -1,0 +1,100 @@
+"""The heads of Mukherjee et al. (2026): a projection and an MLP on the mean of the tokens."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from credal_jax._masking import softmax
+from credal_jax.heads.bottleneck import TaskHead
+from credal_jax.heads.signals import Ambiguity, Centre, Inputs, real_classes
+
+_LEAST_SIGMA = 1e-6
+
+
+@functools.lru_cache(4)
+def _basis(seed: int, index: int, width: int) -> Float[np.ndarray, "width width"]:
+    q, r = np.linalg.qr(np.random.default_rng([seed, index]).normal(size=(width, width)))
+    return (q * np.sign(np.diag(r))).astype(np.float32)
+
+
+class _Pooled(nn.Module):
+    """`projection` is `"frozen"`, `"learned"` or `"none"`.
+
+    Heads with one `seed` draw from one orthogonal matrix, so that the epistemic and the aleatoric
+    head read complementary subspaces. The mean head has a matrix of its own.
+    """
+
+    classes: tuple[int, ...]
+    hidden: int = 256
+    dropout: float = 0.1
+    projection: str = "frozen"
+    seed: int = 0
+
+    def _mlp(
+        self, inputs: Inputs, basis: int, half: int, *shape: int
+    ) -> Float[Array, "items slots *shape"]:
+        x = inputs.mean()
+        width = x.shape[-1]
+        if self.projection != "none" and width > 1:
+
+            def rows(*_: Array) -> Float[Array, "half width"]:
+                size = width // 2
+                return jnp.asarray(_basis(self.seed, basis, width)[half * size :][:size])
+
+            learned = self.projection == "learned"
+            x = (
+                x
+                @ (
+                    self.param("projection", rows)
+                    if learned
+                    else self.variable("constants", "projection", rows).value
+                ).T
+            )
+        x = nn.gelu(nn.LayerNorm()(nn.Dense(self.hidden)(x)))
+        x = nn.Dropout(self.dropout)(x, deterministic=not self.has_rng("dropout"))
+        return nn.DenseGeneral((len(self.classes), *shape))(x)
+
+
+class PooledMean(_Pooled):
+    """The centres. With `bottleneck`, slot 0 is a label that is predicted from the other slots."""
+
+    bottleneck: bool = False
+
+    @nn.compact
+    def __call__(self, inputs: Inputs) -> Centre:
+        logits = self._mlp(inputs, 0, 0, max(self.classes))
+        through = jnp.zeros_like(logits[:, 0])
+        if self.bottleneck:
+            concepts = softmax(logits[:, 1:], real_classes(self.classes)[1:])
+            through = TaskHead(name="task")(concepts)
+            logits = logits.at[:, 0].set(through)
+        return Centre(logits, logits[:, None], through)
+
+
+class PooledEpistemic(_Pooled):
+    """Each slot's `sigma`, or with `full` its `scale_tril`."""
+
+    full: bool = False
+
+    @nn.compact
+    def __call__(self, inputs: Inputs) -> Float[Array, "items slots classes *classes"]:
+        size = max(self.classes)
+        if not self.full:
+            return jax.nn.softplus(self._mlp(inputs, 1, 0, size)) + _LEAST_SIGMA
+        raw = self._mlp(inputs, 1, 0, size, size)
+        # Starting near a diagonal keeps the first ellipsoids well conditioned.
+        return jnp.where(
+            np.eye(size, dtype=bool), jax.nn.softplus(raw) + _LEAST_SIGMA, jnp.tril(raw) / 10
+        )
+
+
+class PooledAleatoric(_Pooled):
+    """Each slot's expected vote entropy."""
+
+    @nn.compact
+    def __call__(self, inputs: Inputs) -> Ambiguity:
+        return Ambiguity(jax.nn.softplus(self._mlp(inputs, 1, 1))[:, None] + _LEAST_SIGMA, None)

@@ -1,0 +1,69 @@
+"""What goes into the heads, and what comes out."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Inputs(NamedTuple):
+    """A batch's token states end to end, so that no item is padded.
+
+    `owners` gives each token's item, or -1 for a spare token. An item of length 0 is padding.
+    """
+
+    tokens: Float[Array, "tokens width"]
+    owners: Int[Array, " tokens"]
+    lengths: Int[Array, " items"]
+
+    @classmethod
+    def of_vectors(cls, vectors: Float[Array, "items width"]) -> "Inputs":
+        """One token for each item."""
+        return cls(vectors, jnp.arange(len(vectors)), jnp.ones(len(vectors), jnp.int32))
+
+    def total(self, values: Float[Array, "tokens *rest"]) -> Float[Array, "items *rest"]:
+        """Sums over each item's tokens."""
+        membership = self.owners[None] == jnp.arange(len(self.lengths))[:, None]
+        return jnp.tensordot(membership.astype(values.dtype), values, 1)
+
+    def mean(self) -> Float[Array, "items width"]:
+        return self.total(self.tokens) / jnp.maximum(self.lengths, 1)[:, None]
+
+    def softmax_weights(self, scores: Float[Array, "tokens *rest"]) -> Float[Array, "tokens *rest"]:
+        """`exp(scores)`, scaled to at most 1 within each item; 0 at spare tokens."""
+        owners = self.owners % (len(self.lengths) + 1)
+        top = jax.ops.segment_max(jax.lax.stop_gradient(scores), owners, len(self.lengths) + 1)
+        return jnp.exp(scores - top[owners])
+
+
+class Centre(NamedTuple):
+    """The mean group's output.
+
+    Attributes:
+      logits: The centres of the ellipsoids, and the label's logits.
+      members: The same from each network of the head; `logits` is their mean.
+      through_concepts: The part of the label's logits that the concepts explain.
+    """
+
+    logits: Float[Array, "items slots classes"]
+    members: Float[Array, "items members slots classes"]
+    through_concepts: Float[Array, "items classes"]
+
+
+class Ambiguity(NamedTuple):
+    """The aleatoric group's output, from each of its networks.
+
+    Attributes:
+      entropy: The entropy of the votes that it expects, in nats.
+      logits: Its own guess at the vote shares, if it makes one.
+    """
+
+    entropy: Float[Array, "items members slots"]
+    logits: Float[Array, "items members slots classes"] | None
+
+
+def real_classes(classes: tuple[int, ...]) -> Bool[np.ndarray, "slots classes"]:
+    """Which entries of the padded class axis are real."""
+    return np.arange(max(classes)) < np.array(classes)[:, None]

@@ -1,0 +1,96 @@
+"""Named arrays in an Orbax checkpoint, with a digest that shows damage."""
+
+import contextlib
+import hashlib
+import logging
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from credal_jax._atomic import replacing
+from credal_jax.errors import warn
+
+Arrays = Mapping[str, np.ndarray]
+
+_SECONDS_BETWEEN_SAVES = 2.0
+
+
+def digest(arrays: Arrays) -> str:
+    state = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        state.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
+    return state.hexdigest()
+
+
+def write_arrays(folder: Path, arrays: Arrays) -> None:
+    """As NumPy arrays, so that the checkpoint remembers no devices."""
+    from orbax.checkpoint import v1 as ocp
+
+    check = np.frombuffer(digest(arrays).encode(), np.uint8)
+    try:
+        with _quiet():
+            ocp.save(folder.absolute(), {**arrays, "digest": check})
+    except OSError:
+        raise
+    except Exception as error:  # TensorStore reports a full disk as a ValueError.
+        cause = "No space left on device" if "No space" in str(error) else str(error)[:200]
+        raise OSError(cause) from error
+
+
+def read_arrays(folder: Path) -> dict[str, np.ndarray]:
+    """Raises `ValueError` if the checkpoint is missing or damaged."""
+    from orbax.checkpoint import v1 as ocp
+
+    try:
+        with _quiet():
+            arrays = {name: np.asarray(x) for name, x in ocp.load(folder.absolute()).items()}
+        check = arrays.pop("digest").tobytes().decode()
+    except Exception as error:  # Orbax and TensorStore raise many kinds.
+        raise ValueError(f"its checkpoint cannot be read: {str(error)[:120]}") from error
+    if check != digest(arrays):
+        raise ValueError("its checkpoint does not match its own digest")
+    return arrays
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Orbax logs each step of its work, and a traceback for each error that it also raises."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+class Checkpoint:
+    """Where one stage keeps its progress. With no folder, nothing is kept."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder
+        self._saved_at = time.monotonic()
+
+    def restore(self, fresh: PyTree) -> PyTree:
+        """What was saved, in the structure of `fresh`; or `fresh` itself."""
+        if self._folder is None or not self._folder.exists():
+            return fresh
+        try:
+            arrays = read_arrays(self._folder)
+        except ValueError as error:
+            warn(f"{self._folder}: {error}. That stage starts again.")
+            return fresh
+        structure = jax.tree.structure(fresh)
+        return jax.tree.unflatten(structure, [arrays[f"leaf{i}"] for i in range(len(arrays))])
+
+    def save(self, tree: PyTree) -> None:
+        """Skipped if the last save was a moment ago, since that little is quicker to redo."""
+        if self._folder is None or time.monotonic() - self._saved_at < _SECONDS_BETWEEN_SAVES:
+            return
+        leaves = {f"leaf{i}": np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(tree))}
+        with replacing(self._folder) as draft:
+            write_arrays(draft, leaves)
+        self._saved_at = time.monotonic()

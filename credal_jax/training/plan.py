@@ -1,0 +1,81 @@
+"""Which rows train, which choose, and which only calibrate. Whole groups go one way."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from credal_jax.data.table import group_draws
+from credal_jax.errors import CredalError
+from credal_jax.training.batches import Rows
+
+Mask = Bool[np.ndarray, " rows"]
+
+FOLDS = 4
+_CROSS_FIT_BELOW = 2500
+_ENOUGH_TO_HALVE = 500
+_ENOUGH_TO_CALIBRATE = 100
+_CARVED_SHARE, _MOST_CARVED = 0.2, 10_000
+_STOP_SHARE = 0.15
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    """`choose` rows pick epochs and scales. `calibrate` rows set risk, label sets and thresholds.
+
+    With `folds`, the training rows are held out too: each is scored by a model that was trained
+    without its fold.
+    """
+
+    train: Rows
+    choose: Rows
+    calibrate: Rows
+    folds: Int[np.ndarray, " train"] | None = None
+
+
+def make_plan(groups: Sequence[str], validation: Mask) -> Plan:
+    """Divides the rows by a hash of their groups, so the seed and the rows' order do not matter."""
+    if len(set(groups)) < 2 * FOLDS:
+        raise CredalError(
+            f"There are only {len(set(groups))} different items or groups with votes outside the "
+            f"test split. Fitting needs {2 * FOLDS} at the very least, and learns from hundreds."
+        )
+    if validation.all():
+        raise CredalError("All rows with votes are validation rows. Mark most of them as train.")
+    rows, given = np.arange(len(groups)), int(validation.sum())
+    if given >= _ENOUGH_TO_HALVE and len({groups[i] for i in rows[validation]}) > 1:
+        return Plan(rows[~validation], *_divide(groups, rows[validation], 0.5, "choose"))
+    # A few validation rows cannot calibrate alone, so they join the rest.
+    own = validation & (given >= _ENOUGH_TO_CALIBRATE)
+    pool = rows[~own]
+    if len({groups[i] for i in pool}) < 2 * FOLDS:
+        raise CredalError(f"The training rows form fewer than {2 * FOLDS} groups. See --group.")
+    if len(pool) < _CROSS_FIT_BELOW:
+        held_out = (pool, rows[own]) if own.any() else _divide(groups, pool, 0.5, "choose")
+        return Plan(pool, *held_out, folds=fold_numbers([groups[i] for i in pool], FOLDS))
+    share = min(_CARVED_SHARE, _MOST_CARVED / len(pool)) / (2 if own.any() else 1)
+    carved, train = _divide(groups, rows[~validation], share, "validation")
+    if own.any():
+        return Plan(train, carved, rows[own])
+    return Plan(train, *_divide(groups, np.union1d(carved, rows[validation]), 0.5, "choose"))
+
+
+def stopping_rows(groups: Sequence[str], train: Rows) -> tuple[Rows, Rows]:
+    """`train` less some rows to stop on, and those rows."""
+    stop, rest = _divide(groups, train, _STOP_SHARE, "stop")
+    return rest, stop
+
+
+def fold_numbers(groups: Sequence[str], count: int) -> Int[np.ndarray, " rows"]:
+    """Deals the groups out in the order of their hashes."""
+    return np.unique(group_draws(groups, "fold"), return_inverse=True)[1] % count
+
+
+def _divide(groups: Sequence[str], rows: Rows, share: float, purpose: str) -> tuple[Rows, Rows]:
+    """About `share` of the groups, and the rest. Each side gets at least two, if there are four."""
+    draws = group_draws([groups[i] for i in rows], purpose)
+    distinct = np.unique(draws)
+    least = min(2, len(distinct) // 2)
+    count = np.clip(np.searchsorted(distinct, share), least, len(distinct) - max(least, 1))
+    return rows[draws < distinct[count]], rows[draws >= distinct[count]]
