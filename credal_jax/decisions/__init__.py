@@ -1,0 +1,1 @@
+"""From scores to what to do: actions, label sets and risk."""

@@ -1,0 +1,1 @@
+"""Figures about any model's predictions, with their intervals."""

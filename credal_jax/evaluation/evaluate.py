@@ -1,0 +1,160 @@
+"""`evaluate`: predictions and votes in, an `Evaluation` out."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Bool
+
+from credal_jax.data.given import as_table
+from credal_jax.data.names import class_positions, listed, split_name
+from credal_jax.data.table import LABEL, VoteTable
+from credal_jax.decisions.actions import ACTIONS, Thresholds
+from credal_jax.errors import CredalError
+from credal_jax.evaluation import measures, metrics
+from credal_jax.evaluation.ceiling import Ceiling, noise_ceiling
+from credal_jax.evaluation.intervals import Figure, Measure, estimate, fisher_interval
+from credal_jax.evaluation.outputs import Judged, Row, judge, match_rows
+from credal_jax.evaluation.result import Evaluation
+
+
+def evaluate(
+    predictions: Any,
+    data: Any,
+    *,
+    split: str | None = None,
+    critical: Sequence[str] | str = (),
+    interval: Literal["bootstrap", "fisher"] = "bootstrap",
+    resamples: int = 400,
+    ambiguity_edges: Sequence[float] | None = None,
+) -> Evaluation:
+    """Judges any model's output rows against annotators' votes.
+
+    Args:
+      predictions: The result of `Model.predict`, a list of output rows, or a file of them. They
+        are matched to items by `id`, or by position. Each figure needs only its own fields.
+      data: A vote table, a benchmark's name, or anything that `read_votes` takes.
+      split: A split, or `"all"`. By default test, or else validation, or else all items.
+      critical: Classes of the label that must not be missed. Adds figures on how many are.
+      interval: `"fisher"` gives the correlations Fisher's z intervals, which ignore groups.
+      resamples: Bootstrap resamples of whole groups; 0 for no bootstrap.
+      ambiguity_edges: Where to cut the votes' entropy, in nats. By default at a third and two
+        thirds of its largest possible value.
+    """
+    if interval not in ("bootstrap", "fisher"):
+        raise CredalError(f"interval must be 'bootstrap' or 'fisher'; got {interval!r}.")
+    whole = as_table(data)
+    split, wanted = choose_split(whole, split)
+    rows, table = match_rows(predictions, whole, wanted), whole.take(wanted)
+    label = judge(rows, table, LABEL)
+    concepts = {s.name: judge(rows, table, s.name) for s in table.slots if s.name != LABEL}
+    entropy = label.entropy if label.votes.any() else _mean_entropy(list(concepts.values()))
+    actions = _actions(rows, label)
+
+    names = critical.split(",") if isinstance(critical, str) else list(map(str, critical))
+    watched = class_positions(names, label.classes, "--critical")
+    pooled = measures.concept_measures(list(concepts.values()), len(table))
+    counts = np.array([(actions == action).sum() for action in ACTIONS])
+    routed = np.where(
+        np.isin(actions, ACTIONS), np.argmax(actions[:, None] == np.array(ACTIONS), 1), np.nan
+    )
+    sections: dict[str, dict[str, dict[str, Measure]]] = {
+        "figures": {
+            "": measures.label_measures(label, entropy)
+            | {f"concept_{name}": measure for name, measure in pooled.items()}
+            | {"quadrant_balance": measures.over(_balance, action=routed)}
+            | (measures.critical_measures(label, watched, actions) if watched else {})
+        },
+        "classes": {
+            name: measures.class_measures(label, k) for k, name in enumerate(label.classes)
+        },
+        "concepts": {n: measures.concept_measures([c], len(table)) for n, c in concepts.items()},
+        "ambiguity": {
+            name: measures.subset_measures(label, inside) | measures.error_aurocs(label, inside)
+            for name, inside in _ambiguity_bins(label, ambiguity_edges).items()
+        },
+        "quadrants": {
+            action: measures.subset_measures(label, actions == action)
+            | {"entropy": measures.over(metrics.mean, actions == action, entropy=entropy)}
+            for action in (ACTIONS if counts.any() else ())
+        },
+    }
+    flat = {
+        (section, line, name): measure
+        for section, lines in sections.items()
+        for line, named in lines.items()
+        for name, measure in named.items()
+    }
+    found: dict[str, dict[str, dict[str, Figure]]] = {section: {} for section in sections}
+    for (section, line, name), figure in estimate(flat, table.groups, resamples).items():
+        if interval == "fisher" and "rho_" in name and figure.value is not None:
+            low, high = fisher_interval(figure.value, figure.count)
+            figure = figure._replace(low=low, high=high)
+        found[section].setdefault(line, {})[name] = figure
+    return Evaluation(
+        split=split,
+        items=len(table),
+        groups=len(set(table.groups)),
+        ties=int((label.leading.sum(-1) > 1).sum()),
+        figures=found.pop("figures")[""],
+        ceilings={"label": _ceiling([label]), "concepts": _ceiling(list(concepts.values()))},
+        **found,
+    )
+
+
+def choose_split(table: VoteTable, split: str | None) -> tuple[str, Bool[np.ndarray, " items"]]:
+    """The name of the items to evaluate, and which they are."""
+    if not table.annotated.any():
+        raise CredalError("The data has no votes to evaluate against. Name them with --label.")
+    splits = np.array(table.splits)
+    if split is None:
+        voted = set(splits[table.annotated.any(-1)])
+        split = next((name for name in ("test", "validation") if name in voted), "all")
+    name = "all" if split == "all" else split_name(split)
+    wanted = (splits == name) | (name == "all")
+    if name is None or not wanted.any():
+        present = [*sorted(set(table.splits) - {""}), "all"]
+        raise CredalError(
+            f"--split: the data has no {split!r} rows. Choose from {listed(present)}."
+        )
+    return name, wanted
+
+
+def _balance(actions: measures.Column) -> float:
+    return metrics.balance(np.bincount(actions.astype(int), minlength=len(ACTIONS)))
+
+
+def _actions(rows: Sequence[Row], label: Judged) -> np.ndarray:
+    """The rows' own actions; for a model that states none, a cut at these rows' medians."""
+    stated = np.array([str(row.get("action")) for row in rows])
+    if np.isin(stated, ACTIONS).any() or np.isnan(label.epistemic + label.aleatoric).any():
+        return stated
+    return Thresholds.at_medians(label.epistemic, label.aleatoric).actions(
+        label.epistemic, label.aleatoric
+    )
+
+
+def _mean_entropy(concepts: Sequence[Judged]) -> measures.Column:
+    return np.ma.masked_invalid([concept.entropy for concept in concepts]).mean(0).filled(np.nan)
+
+
+def _ambiguity_bins(
+    label: Judged, edges: Sequence[float] | None
+) -> dict[str, Bool[np.ndarray, " items"]]:
+    if np.isnan(label.entropy).all():
+        return {}
+    if edges is None:
+        edges = (np.log(max(len(label.classes), 2)) * np.array([1 / 3, 2 / 3])).tolist()
+    lows, highs = [0.0, *sorted(edges)], [*sorted(edges), np.inf]
+    return {
+        f"{low:.2f} to {high:.2f}" if high < np.inf else f"{low:.2f} and up": (
+            (label.entropy >= round(low, 6)) & (label.entropy < round(high, 6))
+        )
+        for low, high in zip(lows, highs, strict=True)
+    }
+
+
+def _ceiling(slots: Sequence[Judged]) -> Ceiling:
+    width = max((slot.votes.shape[1] for slot in slots), default=1)
+    blocks = [np.pad(s.votes[~s.exact], ((0, 0), (0, width - s.votes.shape[1]))) for s in slots]
+    return noise_ceiling(np.concatenate([np.zeros((0, width)), *blocks]))

@@ -1,0 +1,92 @@
+"""A figure with its 95% interval."""
+
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from jaxtyping import Int
+from scipy import stats
+
+from credal_jax.evaluation.metrics import UndefinedError
+
+Rows = Int[np.ndarray, " rows"]
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Figure(NamedTuple):
+    """A value, its 95% interval and how many observations it rests on; or None and the reason."""
+
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    count: int = 0
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"undefined: {self.reason}"
+        interval = "" if self.low is None else f" [{self.low:.3f}, {self.high:.3f}]"
+        return f"{self.value:.3f}{interval}"
+
+
+# From the positions of some items to a value and the number of observations behind it.
+Measure = Callable[[Rows], tuple[float, int]]
+
+
+def fisher_interval(correlation: float, count: int) -> tuple[float, float] | tuple[None, None]:
+    """By Fisher's z, which takes the observations to be independent."""
+    if count <= 3:
+        return None, None
+    z = np.arctanh(np.clip(correlation, -1 + 1e-12, 1 - 1e-12))
+    reach = stats.norm.ppf(0.975) / np.sqrt(count - 3)
+    return float(np.tanh(z - reach)), float(np.tanh(z + reach))
+
+
+def estimate(
+    measures: Mapping[Key, Measure], groups: Sequence[str], resamples: int
+) -> dict[Key, Figure]:
+    """Each measure on all items, with a percentile interval from resampling whole groups."""
+    figures = {}
+    for key, measure in measures.items():
+        try:
+            value, count = measure(np.arange(len(groups)))
+            figures[key] = Figure(value, count=count)
+        except UndefinedError as reason:
+            figures[key] = Figure(None, reason=str(reason))
+    defined = [key for key, figure in figures.items() if figure.value is not None]
+    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if resamples < 2 or len(sizes) < 2 or not defined:
+        return figures
+    by_group, starts = np.argsort(group_of, kind="stable"), sizes.cumsum() - sizes
+
+    def on_groups(drawn: Int[np.ndarray, " groups"]) -> list[float]:
+        counts = sizes[drawn]
+        offsets = np.repeat(starts[drawn] - (counts.cumsum() - counts), counts)
+        rows = by_group[offsets + np.arange(counts.sum())]
+        return [_or_nan(measures[key], rows) for key in defined]
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", stats.DegenerateDataWarning)
+        draws = stats.bootstrap(
+            (np.arange(len(sizes)),),
+            on_groups,
+            n_resamples=resamples,
+            batch=50,
+            vectorized=False,
+            method="percentile",
+            rng=np.random.default_rng(0),
+        ).bootstrap_distribution
+    for key, values in zip(defined, draws, strict=True):
+        # An interval from the few resamples in which a figure exists would be too narrow.
+        if np.isfinite(values).mean() >= 0.9:
+            low, high = np.nanpercentile(values, [2.5, 97.5])
+            figures[key] = figures[key]._replace(low=float(low), high=float(high))
+    return figures
+
+
+def _or_nan(measure: Measure, rows: Rows) -> float:
+    try:
+        return measure(rows)[0]
+    except UndefinedError:
+        return np.nan

@@ -1,0 +1,167 @@
+"""What is measured. Each measure uses the rows on which all of its inputs are known."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.policy import is_critical
+from credal_jax.evaluation import metrics, selective
+from credal_jax.evaluation.intervals import Measure, Rows
+from credal_jax.evaluation.outputs import Judged
+
+Column = Float[np.ndarray, "items *slots"]
+
+
+def over(
+    statistic: Callable[..., float],
+    where: Bool[np.ndarray, " items"] | bool = True,
+    **inputs: Column,
+) -> Measure:
+    """`statistic` of the named inputs. An input with an axis of slots is pooled over them."""
+    known = np.logical_and.reduce([np.isfinite(column) for column in inputs.values()]) & where
+    absent = [name for name, column in inputs.items() if not np.isfinite(column).any()]
+    absent.sort(key=lambda name: name not in _ABSENT)
+
+    def measure(rows: Rows) -> tuple[float, int]:
+        if absent:
+            raise metrics.UndefinedError(
+                _ABSENT.get(absent[0], f"the predictions have no {absent[0]}")
+            )
+        kept = known[rows]
+        return statistic(*(column[rows][kept] for column in inputs.values())), int(kept.sum())
+
+    return measure
+
+
+_ABSENT = {
+    "error": "no item has both votes and a prediction for this",
+    "entropy": "no item has two votes or more",
+    "votes": "there are no votes for this",
+}
+
+
+def _auroc(scores: Column, errors: Column) -> float:
+    return metrics.auroc(scores, errors > 0)
+
+
+def _accuracy(errors: Column) -> float:
+    return 1 - metrics.mean(errors)
+
+
+def error_aurocs(
+    label: Judged, where: Bool[np.ndarray, " items"] | bool = True
+) -> dict[str, Measure]:
+    """How well each score finds the errors."""
+    return {
+        "auroc_epistemic": over(_auroc, where, epistemic=label.epistemic, error=label.error),
+        "auroc_max_probability": over(
+            _auroc, where, probabilities=-label.probabilities.max(-1), error=label.error
+        ),
+    }
+
+
+def label_measures(label: Judged, entropy: Column) -> dict[str, Measure]:
+    """`entropy` is the label's, or with no label the concepts' mean."""
+    error, epistemic, aleatoric = label.error, label.epistemic, label.aleatoric
+    voted = np.where(label.leading.any(-1), np.arange(len(error)), np.nan)
+
+    def best_constant(rows: Column) -> float:
+        right = label.leading[rows.astype(int)]
+        return metrics.mean(right[:, right.sum(0).argmax()])
+
+    p, q = label.probabilities, label.shares
+    brier = ((p - q) ** 2).sum(-1) + 1 - (q**2).sum(-1)
+    covered = (label.label_set * label.leading).max(-1)
+    return {
+        "accuracy": over(_accuracy, error=error),
+        "majority_baseline": over(best_constant, votes=voted),
+        "concept_path_accuracy": over(
+            _accuracy, label_from_concepts=label.error_of(label.concept_choice)
+        ),
+        "concept_share": over(metrics.mean, concept_share=label.concept_share),
+        "brier": over(lambda _, x: metrics.mean(x), votes=voted, probabilities=brier),
+        "calibration_error": over(
+            metrics.calibration_error, probabilities=label.confidence, error=1 - error
+        ),
+        "rho_aleatoric_entropy": over(metrics.spearman, aleatoric=aleatoric, entropy=entropy),
+        "rho_epistemic_aleatoric": over(metrics.spearman, epistemic=epistemic, aleatoric=aleatoric),
+        "rho_epistemic_entropy": over(metrics.spearman, epistemic=epistemic, entropy=entropy),
+        "rho_epistemic_error": over(metrics.spearman, epistemic=epistemic, error=error),
+        **error_aurocs(label),
+        "auroc_risk": over(_auroc, risk=label.risk, error=error),
+        "auroc_epistemic_unanimous": over(
+            lambda scores, errors, _: _auroc(scores, errors),
+            entropy == 0,
+            epistemic=epistemic,
+            error=error,
+            entropy=entropy,
+        ),
+        "risk_calibration_error": over(metrics.calibration_error, risk=label.risk, error=error),
+        "label_set_coverage": over(lambda _, x: metrics.mean(x), votes=voted, label_set=covered),
+        "label_set_size": over(metrics.mean, label_set=label.label_set.sum(-1)),
+        "bound_width": over(metrics.mean, bounds=label.width),
+    }
+
+
+def class_measures(label: Judged, k: int) -> dict[str, Measure]:
+    """On the items that class k leads alone."""
+    own = label.leading[:, k] & (label.leading.sum(-1) == 1)
+    return {
+        "recall": over(_accuracy, own, error=label.error),
+        "label_set_coverage": over(metrics.mean, own, label_set=label.label_set[:, k]),
+    }
+
+
+def concept_measures(concepts: Sequence[Judged], items: int) -> dict[str, Measure]:
+    """Over all annotated pairs of an item and one of `concepts`."""
+
+    def stacked(field: str) -> Column:
+        return np.array([getattr(one, field) for one in concepts]).reshape(-1, items).T
+
+    error, entropy = stacked("error"), stacked("entropy")
+    epistemic, aleatoric = stacked("epistemic"), stacked("aleatoric")
+    return {
+        "accuracy": over(_accuracy, error=error),
+        "rho_aleatoric_entropy": over(metrics.spearman, aleatoric=aleatoric, entropy=entropy),
+        "auroc_epistemic": over(_auroc, epistemic=epistemic, error=error),
+    }
+
+
+def subset_measures(label: Judged, inside: Bool[np.ndarray, " items"]) -> dict[str, Measure]:
+    """How large a part of the items is, and what it is like."""
+    return {
+        "share": lambda rows: (metrics.mean(inside[rows]), int(inside[rows].sum())),
+        "accuracy": over(_accuracy, inside, error=label.error),
+    }
+
+
+def critical_measures(
+    label: Judged, critical: list[int], actions: np.ndarray
+) -> dict[str, Measure]:
+    """How many critical items get a safe label, and how well deferring by each score helps."""
+    truly = is_critical(label.leading, critical)
+    missed = np.where(np.isnan(label.error), np.nan, truly & ~np.isin(label.choice, critical))
+    trusted = np.where(np.isin(actions, ACTIONS), actions == "trust", np.nan)
+
+    def area(scores: Column, events: Column, misses: Column) -> float:
+        if not events.any():
+            raise metrics.UndefinedError("no item is of a critical class")
+        return selective.selective_curve(scores, events > 0, misses == 0).area
+
+    def deferring(**score: Column) -> Measure:
+        return over(area, **score, votes=truly.astype(float), error=missed)
+
+    return {
+        "critical_missed": over(metrics.mean, truly, error=missed),
+        "critical_missed_and_trusted": over(
+            lambda a, b: metrics.mean(a * b), truly, error=missed, action=trusted
+        ),
+        "critical_deferred": over(metrics.mean, truly, action=1 - trusted),
+        "critical_ausc_by_class": deferring(epistemic_by_class=label.by_class[:, critical].max(-1)),
+        "critical_ausc_epistemic": deferring(epistemic=label.epistemic),
+        "critical_ausc_probability": deferring(
+            probabilities=label.probabilities[:, critical].sum(-1)
+        ),
+    }

@@ -1,0 +1,147 @@
+"""An evaluation's figures, as data and as text."""
+
+import dataclasses
+import io
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from credal_jax.evaluation.ceiling import Ceiling
+from credal_jax.evaluation.intervals import Figure
+
+Lines = Mapping[str, Mapping[str, Figure]]
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "majority_baseline": "Accuracy of always the commonest class",
+    "concept_accuracy": "Concept accuracy",
+    "concept_path_accuracy": "Accuracy through the concepts alone",
+    "concept_share": "Share of the label's logits from the concepts",
+    "brier": "Brier score against the votes",
+    "calibration_error": "Calibration error of the label's probability",
+    "rho_aleatoric_entropy": "rho(aleatoric, H)",
+    "concept_rho_aleatoric_entropy": "rho(aleatoric, H) per annotated concept",
+    "rho_epistemic_aleatoric": "rho(epistemic, aleatoric)",
+    "rho_epistemic_entropy": "rho(epistemic, H)",
+    "rho_epistemic_error": "rho(epistemic, error)",
+    "auroc_max_probability": "Error AUROC of max-probability",
+    "auroc_risk": "Error AUROC of risk",
+    "auroc_epistemic": "Error AUROC of epistemic",
+    "auroc_epistemic_unanimous": "Error AUROC of epistemic, unanimous items",
+    "concept_auroc_epistemic": "Concept error AUROC of epistemic",
+    "risk_calibration_error": "Calibration error of risk",
+    "label_set_coverage": "Coverage of label_set",
+    "label_set_size": "Mean size of label_set",
+    "bound_width": "Mean of upper - lower",
+    "quadrant_balance": "Balance of the four actions",
+    "critical_missed": "Critical items given a safe label",
+    "critical_missed_and_trusted": "Critical items given a safe label and trusted",
+    "critical_deferred": "Critical items not trusted",
+    "critical_ausc_by_class": "AUSC, deferring by the critical classes' C_k",
+    "critical_ausc_epistemic": "AUSC, deferring by epistemic",
+    "critical_ausc_probability": "AUSC, deferring by P(critical)",
+}
+_HEADINGS = {
+    "auroc_epistemic": "AUROC epistemic",
+    "auroc_max_probability": "AUROC max-prob.",
+    "entropy": "Mean H",
+}
+_CEILING_OF = {"rho_aleatoric_entropy": "label", "concept_rho_aleatoric_entropy": "concepts"}
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Evaluation:
+    """The figures of `docs/evaluation.md`. Print it, or index it: `result["accuracy"].value`.
+
+    Attributes:
+      split: Which items were judged.
+      items: How many there are.
+      groups: How many groups they form.
+      ties: How many have a tied label, so that several predictions count as right.
+      figures: The overall figures, by name.
+      ceilings: The noise ceilings of rho(aleatoric, H), for the label and for the concepts.
+      classes: Figures for each class of the label.
+      concepts: Figures for each concept.
+      ambiguity: Figures for each range of the votes' entropy.
+      quadrants: Figures for each action.
+    """
+
+    split: str
+    items: int
+    groups: int
+    ties: int
+    figures: Mapping[str, Figure]
+    ceilings: Mapping[str, Ceiling]
+    classes: Lines
+    concepts: Lines
+    ambiguity: Lines
+    quadrants: Lines
+
+    def __getitem__(self, name: str) -> Figure:
+        return self.figures[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The same in plain types, for JSON."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, Figure | Ceiling):
+                return value._asdict()
+            return {k: plain(v) for k, v in value.items()} if isinstance(value, Mapping) else value
+
+        return dict(plain(vars(self)))
+
+    def __repr__(self) -> str:
+        console = Console(
+            file=io.StringIO(),
+            width=160,
+            markup=False,
+            emoji=False,
+            color_system=None,
+            force_jupyter=False,
+        )
+        console.print(
+            f"{self.items} items ({self.split}) in {self.groups} groups; {self.ties} have a tied "
+            "label. H is the entropy of an item's votes. Brackets are 95% intervals."
+        )
+        console.print(self._overall())
+        sections = {
+            "Class": self.classes,
+            "Concept": self.concepts,
+            "H in nats": self.ambiguity,
+            "Action": self.quadrants,
+        }
+        for heading, lines in sections.items():
+            if lines:
+                console.print(_table(heading, lines))
+        text = console.file.getvalue()  # type: ignore[attr-defined]
+        return (
+            "\n".join(line.rstrip() for line in text.splitlines())
+            .replace("\n\n\n", "\n\n")
+            .rstrip()
+        )
+
+    def _overall(self) -> Table:
+        table = Table("Figure", "Value", "n", box=box.SIMPLE_HEAD)
+        for name, title in TITLES.items():
+            figure = self.figures.get(name)
+            if figure is None or (name.startswith("concept_") and not self.concepts):
+                continue
+            table.add_row(title, str(figure), str(figure.count or ""))
+            if name in _CEILING_OF and figure.value is not None:
+                ceiling = self.ceilings[_CEILING_OF[name]]
+                table.add_row("  its noise ceiling", str(ceiling), str(ceiling.count or ""))
+        return table
+
+
+def _table(heading: str, lines: Lines) -> Table:
+    names = list(next(iter(lines.values())))
+    headings = [_HEADINGS.get(name) or TITLES.get(name, name.capitalize()) for name in names]
+    table = Table(heading, "n", *headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for line, figures in lines.items():
+        cells = ["undefined" if f.value is None else str(f) for f in figures.values()]
+        table.add_row(Text(line), str(figures[names[0]].count), *cells)
+    return table

@@ -1,0 +1,146 @@
+"""Judging uncertainty scores by the critical cases that they let through, and under label noise."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float
+from numpy.typing import ArrayLike
+
+from credal_jax.errors import CredalError
+from credal_jax.evaluation.intervals import Figure, Measure, Rows, estimate
+
+__all__ = [
+    "Comparison",
+    "SelectiveCurve",
+    "compare_policies",
+    "relative_response",
+    "selective_curve",
+]
+
+_COVERAGES = np.linspace(0.05, 1, 200)
+
+
+class SelectiveCurve(NamedTuple):
+    """What happens as the items with the highest scores are deferred.
+
+    Attributes:
+      coverage: The share of all items that is kept.
+      false_negative_rate: Of the kept critical items, the share predicted safe; 0 if none is kept.
+      critical_deferred: The share of the critical items that is not kept.
+    """
+
+    coverage: Float[np.ndarray, " levels"]
+    false_negative_rate: Float[np.ndarray, " levels"]
+    critical_deferred: Float[np.ndarray, " levels"]
+
+    @property
+    def area(self) -> float:
+        """AUSC, not normalised; lower is better. Deferring every critical item also lowers it."""
+        return float(np.trapezoid(self.false_negative_rate, self.coverage))
+
+
+def selective_curve(
+    scores: ArrayLike,
+    critical: ArrayLike,
+    predicted_critical: ArrayLike,
+    *,
+    coverage: ArrayLike = _COVERAGES,
+) -> SelectiveCurve:
+    """Keeps the `ceil(coverage N)` lowest scores. Equal scores are kept in equal parts.
+
+    Args:
+      scores: Each item's uncertainty.
+      critical: Whether its true class is critical.
+      predicted_critical: Whether its predicted class is.
+      coverage: By default, 200 levels from 0.05 to 1.
+
+    >>> curve = selective_curve([1, 2, 3, 4], [1, 0, 1, 1], [1, 0, 1, 0], coverage=[0.5, 1])
+    >>> curve.false_negative_rate.round(2).tolist()
+    [0.0, 0.33]
+    """
+    values, levels = np.asarray(scores, float), np.asarray(coverage, float)
+    truly, predicted = (_events(x, values.shape) for x in (critical, predicted_critical))
+    if values.ndim != 1 or not len(values) or np.isnan(values).any():
+        raise CredalError(
+            f"scores must be one number for each item, and no NaN; got {values.shape}."
+        )
+    _, tier = np.unique(values, return_inverse=True)
+    kept = np.ceil(levels * len(values) - 1e-9)
+
+    def among_kept(events: Bool[np.ndarray, " items"]) -> Float[np.ndarray, " levels"]:
+        totals = (np.r_[0, np.bincount(tier, weights).cumsum()] for weights in (None, events))
+        return np.interp(kept, *totals)
+
+    at_risk, missed = among_kept(truly), among_kept(truly & ~predicted)
+    rate = np.divide(missed, at_risk, out=np.zeros_like(missed), where=at_risk > 0)
+    return SelectiveCurve(levels, rate, (truly.sum() - at_risk) / max(truly.sum(), 1))
+
+
+def _events(events: ArrayLike, shape: tuple[int, ...]) -> Bool[np.ndarray, " items"]:
+    events = np.asarray(events)
+    if events.shape != shape or not ((events == 0) | (events == 1)).all():
+        raise CredalError(f"Expected True or False for each of {shape} items, not class indices.")
+    return events.astype(bool)
+
+
+class Comparison(NamedTuple):
+    """A policy's AUSC, and its difference from the reference's on the same resamples."""
+
+    ausc: Figure
+    difference: Figure
+
+
+def compare_policies(
+    policies: Mapping[str, ArrayLike],
+    critical: ArrayLike,
+    predicted_critical: ArrayLike,
+    *,
+    reference: str,
+    groups: Sequence[str] | None = None,
+    resamples: int = 200,
+) -> dict[str, Comparison]:
+    """AUSC with a paired bootstrap: every policy is scored on the same resamples of the items.
+
+    Scores and `predicted_critical` may have a leading axis of seeds, over which AUSC is averaged.
+    """
+    if reference not in policies:
+        raise CredalError(f"The reference {reference!r} is not among {list(policies)}.")
+    truly, predicted = np.asarray(critical), np.atleast_2d(predicted_critical)
+    scores = {name: np.atleast_2d(values) for name, values in policies.items()}
+
+    def area(name: str, rows: Rows) -> float:
+        runs = zip(scores[name], predicted, strict=True)
+        return float(
+            np.mean([selective_curve(s[rows], truly[rows], p[rows]).area for s, p in runs])
+        )
+
+    def measure(name: str, less: str | None) -> Measure:
+        return lambda rows: (area(name, rows) - (area(less, rows) if less else 0), len(rows))
+
+    measures = {
+        (name, less): measure(name, less) for name in policies for less in (None, reference)
+    }
+    found = estimate(
+        measures, list(map(str, range(len(truly)))) if groups is None else groups, resamples
+    )
+    return {name: Comparison(found[name, None], found[name, reference]) for name in policies}
+
+
+def relative_response(
+    clean_epistemic: ArrayLike,
+    noisy_epistemic: ArrayLike,
+    clean_aleatoric: ArrayLike,
+    noisy_aleatoric: ArrayLike,
+) -> float:
+    """R_rel: how much label noise moves the mean epistemic score, as against the aleatoric one.
+
+    Both changes are relative to their clean means. Near 0, the two are disentangled. It is NaN if
+    a clean mean is 0 or the aleatoric mean did not move.
+
+    >>> round(relative_response([0.1], [0.11], [0.2], [0.6]), 2)
+    0.05
+    """
+    scores = clean_epistemic, noisy_epistemic, clean_aleatoric, noisy_aleatoric
+    e0, e1, a0, a1 = (float(np.mean(np.asarray(x, float))) for x in scores)
+    return (e1 / e0 - 1) / (a1 / a0 - 1) if e0 and a0 and a1 != a0 else np.nan
