@@ -1,0 +1,1 @@
+"""The `credal-jax` command: flags in, one library call, output out."""

@@ -1,0 +1,84 @@
+"""Each command's flags. Settings and column options come from their dataclasses."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from absl import flags
+
+from credal_jax.config import Config
+from credal_jax.data.options import ReadOptions
+from credal_jax.errors import CredalError
+
+SETTINGS = tuple(field.name for field in dataclasses.fields(Config))
+COLUMNS = tuple(field.name for field in dataclasses.fields(ReadOptions))
+
+_DEFINE = {
+    str: flags.DEFINE_string,
+    int: flags.DEFINE_integer,
+    float: flags.DEFINE_float,
+    bool: flags.DEFINE_bool,
+    tuple: flags.DEFINE_multi_string,
+}
+_OTHERS: dict[str, tuple[type, str]] = {
+    "out": (str, "Where to write the result."),
+    "overwrite": (bool, "Replace an existing model."),
+    "classes": (tuple, "Order, merge or rename a slot's classes: [SLOT:]A,B,C or 1=low,2=low,3=."),
+    "split": (str, "Which rows to use: train, validation, test or all."),
+    "json": (str, "Also write the figures to this file."),
+    "interval": (str, "For correlations: bootstrap (the default) or fisher."),
+    "resamples": (int, "Bootstrap resamples. Default: 400."),
+}
+
+
+def describe(name: str) -> tuple[type, str]:
+    """A flag's type and its line of help."""
+    for field in (*dataclasses.fields(Config), *dataclasses.fields(ReadOptions)):
+        if field.name == name:
+            kind, words = (
+                str if field.default is None else type(field.default),
+                field.metadata["help"],
+            )
+            if kind is str and field.metadata.get("allowed"):
+                words += f" One of {', '.join(field.metadata['allowed'])}."
+            if field.default:
+                paper = getattr(Config.of("paper"), name)
+                other = f" ({paper} for paper)" * (paper != field.default and name != "preset")
+                words += f" Default: {field.default}{other}."
+            only = field.metadata.get("only")
+            return kind, words + f" Only for --preset={only}." * bool(only)
+    return _OTHERS[name]
+
+
+def parse(names: Iterable[str], arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
+    """The positional arguments, and the flags that were given."""
+    values = flags.FlagValues()
+    for name in names:
+        kind, words = describe(name)
+        _DEFINE[kind](name, None, words, flag_values=values)  # type: ignore[operator]
+    try:
+        expanded = values.read_flags_from_files(list(arguments))
+        positional = values(["credal-jax", *map(_underscored, expanded)])[1:]
+    except flags.Error as error:
+        raise CredalError(f"{str(error).rstrip('.')}. Add --help to see the flags.") from None
+    given = {name: values[name].value for name in values if values[name].present}
+    # A list may be one flag with commas or the flag repeated. Each --classes is about one slot.
+    joined = {n: ",".join(v) for n, v in given.items() if isinstance(v, list) and n != "classes"}
+    return positional, given | joined
+
+
+def _underscored(argument: str) -> str:
+    name, equals, value = argument.partition("=")
+    return f"--{name[2:].replace('-', '_')}{equals}{value}" if name.startswith("--") else argument
+
+
+def parse_classes(entries: Sequence[str]) -> dict[str, dict[str, str]]:
+    """`food:1=bad,3=,good` as `{"food": {"1": "bad", "3": "", "good": "good"}}`."""
+    classes: dict[str, dict[str, str]] = {}
+    for entry in entries:
+        slot, colon, rest = entry.partition(":")
+        if not colon or "," in slot or "=" in slot:
+            slot, rest = "label", entry
+        for label, equals, name in (part.partition("=") for part in rest.split(",")):
+            classes.setdefault(slot, {})[label] = name if equals else label
+    return classes

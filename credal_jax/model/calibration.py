@@ -1,0 +1,76 @@
+"""A model's calibration rows, and the policy that they give."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from credal_jax.config import Config
+from credal_jax.data.names import class_positions, listed
+from credal_jax.data.table import Slot, has_label
+from credal_jax.decisions.label_sets import rows_needed
+from credal_jax.decisions.policy import Evidence, Outcomes, Policy, is_critical
+from credal_jax.errors import CredalError, warn
+from credal_jax.training.recipe import Recipe
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Calibration:
+    """The rows' scores and outcomes, without their texts, so that a policy can be fitted again."""
+
+    evidence: Evidence
+    outcomes: Outcomes
+    policy: Policy
+
+    @classmethod
+    def fit(
+        cls, evidence: Evidence, outcomes: Outcomes, config: Config, slots: Sequence[Slot]
+    ) -> "Calibration":
+        critical = critical_classes(config, slots)
+        if has_label(slots):
+            _warn_of_few_rows(outcomes, config, slots[0], critical)
+        return cls(
+            evidence,
+            outcomes,
+            Policy.fit(evidence, outcomes, config.coverage, config.per_class, critical),
+        )
+
+    def reference_quantiles(self) -> dict[str, list[float]]:
+        """Each score's percentiles on these rows."""
+        risk = self.policy.risk(self.evidence.contest).mean(-1)
+        scores = {
+            "epistemic": self.evidence.epistemic,
+            "aleatoric": self.evidence.aleatoric,
+            "risk": risk,
+        }
+        return {
+            name: np.percentile(x, np.arange(101)).round(6).tolist() for name, x in scores.items()
+        }
+
+
+def outcomes_of(recipe: Recipe, votes: Float[np.ndarray, "items slots known_and_new"]) -> Outcomes:
+    votes = votes[:, recipe.headline]
+    leading = (votes == votes.max(-1, keepdims=True)) & (votes > 0)
+    real = recipe.real[recipe.headline]
+    return Outcomes(leading[..., : real.shape[-1]] & real, leading.any(-1))
+
+
+def critical_classes(config: Config, slots: Sequence[Slot]) -> list[int]:
+    if config.critical and not has_label(slots):
+        raise CredalError("--critical names classes of the label, and this data has no label.")
+    return class_positions(config.critical, slots[0].classes, "--critical")
+
+
+def _warn_of_few_rows(outcomes: Outcomes, config: Config, label: Slot, critical: list[int]) -> None:
+    needed, leading = rows_needed(config.coverage), outcomes.leading[:, 0]
+    need = f"A coverage of {config.coverage:g} needs {needed} calibration rows"
+    counts = leading[leading.sum(-1) == 1].sum(0)
+    if (voted := outcomes.voted[:, 0].sum()) < needed:
+        warn(f"{need}, and there are {voted}. Every label_set will hold all classes.")
+    elif config.per_class and (
+        few := [c for c, n in zip(label.classes, counts, strict=False) if n < needed]
+    ):
+        warn(f"{need} of each class. Every label_set will hold {listed(few)}, for lack of them.")
+    if critical and (count := is_critical(leading, critical).sum()) < needed:
+        warn(f"{need} of a critical class, and there are {count}. No other label will be trusted.")

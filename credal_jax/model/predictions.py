@@ -1,0 +1,188 @@
+"""What `Model.predict` returns."""
+
+import dataclasses
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, overload
+
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from credal_jax.data.prediction_files import write_rows
+from credal_jax.data.table import Slot, VoteTable, has_label
+from credal_jax.decisions.policy import Decisions, Evidence
+from credal_jax.model.scoring import Scores
+
+ByClass = dict[str, float]
+
+
+class _Fields(Mapping[str, Any]):
+    """Lets a dataclass be read as the output row that it stands for."""
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class SlotPrediction(_Fields):
+    """One concept of one item. The fields mean what they do in `Prediction`."""
+
+    label: str
+    probabilities: ByClass
+    lower: ByClass
+    upper: ByClass
+    epistemic: float
+    aleatoric: float
+    epistemic_by_class: ByClass
+    skewed: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Prediction(_Fields):
+    """One output row. With no label slot, the fields about the label are None.
+
+    Attributes:
+      id: The item's id, or its position.
+      label: The likeliest class.
+      probabilities: Each class's probability.
+      lower: Each class's lowest probability in the credal set.
+      upper: Each class's highest.
+      label_set: Classes that hold the annotators' majority at the model's coverage.
+      epistemic: How much the model lacks knowledge.
+      aleatoric: How much annotators would disagree, in nats.
+      risk: The probability that `label` is wrong.
+      action: `trust`, `data`, `review` or `abstain`.
+      epistemic_by_class: Each class's part `C_k` of the doubt within the credal set.
+      skewed: Whether those parts are a poor approximation of mutual information.
+      label_from_concepts: The label that the concepts alone would give.
+      concept_share: How much of the label's logits comes through the concepts, from 0 to 1.
+      concepts: Each concept's own prediction.
+      flags: `empty`, `truncated` or `unknown_tokens`. A flagged row is never trusted.
+      model_id: Names the model that made the row.
+      meta: The input row's `meta`.
+    """
+
+    id: str
+    label: str | None
+    probabilities: ByClass | None
+    lower: ByClass | None
+    upper: ByClass | None
+    label_set: list[str] | None
+    epistemic: float
+    aleatoric: float
+    risk: float
+    action: str
+    epistemic_by_class: ByClass | None
+    skewed: bool | None
+    label_from_concepts: str | None
+    concept_share: float | None
+    concepts: dict[str, SlotPrediction]
+    flags: list[str]
+    model_id: str
+    meta: Any
+
+    def to_dict(self) -> dict[str, Any]:
+        """The row in plain types, with `meta` only if there is any."""
+        row = {**self, "concepts": {name: dict(one) for name, one in self.concepts.items()}}
+        return {name: value for name, value in row.items() if name != "meta" or value is not None}
+
+
+def _short(value: Any) -> float:
+    """Without the digits that single precision does not have."""
+    return float(f"{value:.7g}")
+
+
+class Predictions(Sequence[Prediction]):
+    """One `Prediction` for each item, in order. The scores and actions are also arrays."""
+
+    def __init__(
+        self,
+        items: VoteTable,
+        slots: Sequence[Slot],
+        scores: Scores,
+        evidence: Evidence,
+        decisions: Decisions,
+        flags: Sequence[tuple[str, ...]],
+        model_id: str,
+    ) -> None:
+        self._items, self._slots, self._scores = items, slots, scores
+        self._decisions, self._flags, self._model_id = decisions, flags, model_id
+        self.epistemic: Float[np.ndarray, " items"] = evidence.epistemic[: len(items)]
+        self.aleatoric: Float[np.ndarray, " items"] = evidence.aleatoric[: len(items)]
+        self.risk: Float[np.ndarray, " items"] = decisions.risk[: len(items)]
+        self.action: Shaped[np.ndarray, " items"] = decisions.action[: len(items)]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    @overload
+    def __getitem__(self, index: int) -> Prediction: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Prediction]: ...
+    def __getitem__(self, index: int | slice) -> Prediction | list[Prediction]:
+        chosen = range(len(self))[index]
+        return self._row(chosen) if isinstance(chosen, int) else [self._row(i) for i in chosen]
+
+    def __repr__(self) -> str:
+        lines = [
+            f"  {row.id}: {row.label or 'no label'}, {row.action} (epistemic {row.epistemic:.2f}, "
+            f"aleatoric {row.aleatoric:.2f}, risk {row.risk:.2f})"
+            for row in self[:10]
+        ]
+        return "\n".join(
+            [f"Predictions for {len(self)} items", *lines, *["  ..."][: len(self) > 10]]
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the rows to a `.jsonl`, `.csv` or `.parquet` file."""
+        write_rows((row.to_dict() for row in self), path)
+
+    def _slot(self, item: int, slot: int) -> SlotPrediction:
+        scores, classes = self._scores, self._slots[slot].classes
+
+        def named(values: Float[np.ndarray, "items slots classes"]) -> ByClass:
+            return dict(zip(classes, map(_short, values[item, slot].tolist()), strict=False))
+
+        return SlotPrediction(
+            label=classes[scores.probabilities[item, slot].argmax()],
+            probabilities=named(scores.probabilities),
+            lower=named(scores.lower),
+            upper=named(scores.upper),
+            epistemic=_short(scores.epistemic[item, slot]),
+            aleatoric=_short(scores.aleatoric[item, slot]),
+            epistemic_by_class=named(scores.by_class),
+            skewed=bool(scores.skewed[item, slot]),
+        )
+
+    def _row(self, item: int) -> Prediction:
+        parts = {slot.name: self._slot(item, index) for index, slot in enumerate(self._slots)}
+        fields: dict[str, Any] = dict.fromkeys(f.name for f in dataclasses.fields(Prediction))
+        if has_label(self._slots):
+            classes, inside = self._slots[0].classes, self._decisions.label_set[item]
+            fields |= parts.pop(self._slots[0].name)
+            fields["label_set"] = [
+                name for name, kept in zip(classes, inside, strict=False) if kept
+            ]
+            if parts:
+                fields["label_from_concepts"] = classes[
+                    self._scores.through_concepts[item].argmax()
+                ]
+                fields["concept_share"] = _short(self._scores.concept_share[item])
+        fields.update(
+            id=self._items.ids[item],
+            epistemic=_short(self.epistemic[item]),
+            aleatoric=_short(self.aleatoric[item]),
+            risk=_short(self.risk[item]),
+            action=str(self.action[item]),
+            concepts=parts,
+            flags=list(self._flags[item]),
+            model_id=self._model_id,
+            meta=self._items.meta[item],
+        )
+        return Prediction(**fields)

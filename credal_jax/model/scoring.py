@@ -1,0 +1,234 @@
+"""From the networks' outputs to each slot's ellipsoid, bounds and scores."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PyTree
+
+from credal_jax import perclass
+from credal_jax._masking import centre, divide, entropy, softmax
+from credal_jax.decisions.policy import Evidence
+from credal_jax.ellipsoid import log_volume, probability_bounds
+from credal_jax.encoders.features import Features
+from credal_jax.heads import Ambiguity, Centre, Ignorance, Inputs
+from credal_jax.heads.attention import TASK_GAIN
+from credal_jax.heads.bottleneck import label_bounds
+from credal_jax.training.batches import Statistics, TokenStates
+from credal_jax.training.objectives import scale_keywords
+from credal_jax.training.recipe import Recipe
+from credal_jax.training.stages import Variables, run_networks
+
+
+class Scores(NamedTuple):
+    """`contest` runs from 0, when the predicted class has no rival, through 1/2 at a dead heat."""
+
+    probabilities: Float[np.ndarray, "items slots classes"]
+    lower: Float[np.ndarray, "items slots classes"]
+    upper: Float[np.ndarray, "items slots classes"]
+    by_class: Float[np.ndarray, "items slots classes"]
+    skewed: Bool[np.ndarray, "items slots"]
+    epistemic: Float[np.ndarray, "items slots"]
+    aleatoric: Float[np.ndarray, "items slots"]
+    contest: Float[np.ndarray, "items slots"]
+    through_concepts: Float[np.ndarray, "items classes"]
+    concept_share: Float[np.ndarray, " items"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scorer:
+    """The trained groups. `supervised` slots had several votes on enough training rows.
+
+    `points` lie in each slot's unit ball. They are fixed, so that a row's draws are its own.
+    """
+
+    recipe: Recipe
+    variables: Variables
+    statistics: Statistics
+    supervised: Bool[np.ndarray, " slots"]
+    points: Float[np.ndarray, "draws slots classes"]
+
+    def outputs(self, features: Features) -> dict[str, PyTree]:
+        """Each group's raw output. The default epistemic group's is the leverage."""
+        tokens = tokens_for(self.recipe, features)
+        outputs = run_networks(
+            self.recipe, self.variables, self.statistics, tokens, np.arange(len(tokens))
+        )
+        if not self.recipe.paper:
+            outputs["epistemic"] = leverage(
+                self.recipe, self.variables["epistemic"], mean_tokens(tokens, self.statistics)
+            )
+        return outputs
+
+    def scores(self, outputs: dict[str, PyTree]) -> Scores:
+        draws, slots, classes = self.points.shape
+        size = int(np.clip(2**22 // (slots * classes * max(draws, 9 * classes)), 1, 128))
+        fixed = jax.device_put((self.variables, self.supervised, self.points))
+        return in_chunks(functools.partial(_scores, self.recipe, *fixed), outputs, size)
+
+    def evidence(self, scores: Scores) -> Evidence:
+        """A row's top-level scores, with what else decisions need."""
+        recipe, headline = self.recipe, self.recipe.headline
+        ambiguous = headline
+        if recipe.paper or not recipe.has_label:
+            supervised = self.supervised & recipe.is_concept
+            ambiguous = supervised if supervised.any() else headline
+        return Evidence(
+            scores.probabilities[:, headline],
+            scores.by_class[:, headline],
+            scores.contest[:, headline],
+            scores.epistemic[:, headline].mean(-1),
+            scores.aleatoric[:, ambiguous].mean(-1),
+        )
+
+
+def tokens_for(recipe: Recipe, features: Features) -> TokenStates:
+    return (features.pooled() if recipe.paper else features).tokens
+
+
+def mean_tokens(tokens: TokenStates, statistics: Statistics) -> Float[np.ndarray, "items width"]:
+    """The default epistemic group's pooling. It is not learned, so it forgets nothing unusual."""
+    means = np.array([item.mean(0, np.float32) for item in tokens])
+    return in_chunks(lambda x: _standardised(statistics, x), means, 256)
+
+
+@jax.jit
+def _standardised(statistics: Statistics, vectors: Array) -> Array:
+    return statistics.standardise(Inputs.of_vectors(vectors)).tokens
+
+
+def leverage(
+    recipe: Recipe, variables: Variables, pooled: Float[np.ndarray, "items width"]
+) -> Float[np.ndarray, " items"]:
+    return in_chunks(
+        functools.partial(_leverage, Ignorance(recipe.classes), jax.device_put(variables)),
+        pooled,
+        256,
+    )
+
+
+_leverage = jax.jit(Ignorance.leverage, static_argnums=0)
+
+
+def in_chunks(function: Callable[[PyTree], PyTree], rows: PyTree, size: int) -> Any:
+    """Maps a compiled function over rows at one shape, repeating the last row to fill it."""
+    count = len(jax.tree.leaves(rows)[0])
+    parts = []
+    for start in range(0, count, size):
+        index = np.minimum(np.arange(start, start + size), count - 1)
+        parts.append(jax.device_get(function(jax.tree.map(lambda x, index=index: x[index], rows))))
+    return jax.tree.map(lambda *xs: np.concatenate(xs)[:count], *parts)
+
+
+def ball_points(recipe: Recipe) -> Float[np.ndarray, "draws slots classes"]:
+    """Points spread evenly through each slot's unit ball, in opposite pairs."""
+    generator = np.random.default_rng(0)
+    half = max(64, 2 * max(recipe.classes))
+    points = np.zeros((half, *recipe.real.shape), np.float32)
+    for slot, classes in enumerate(recipe.classes):
+        radii = generator.permutation((np.arange(half) + 0.5) / half)[:, None] ** (1 / classes)
+        x = generator.normal(size=(half, classes))
+        # Random points favour some classes by chance, and fixed ones would do so for ever.
+        for _ in range(20):
+            left, _, right = np.linalg.svd(x, full_matrices=False)
+            x = left @ right
+            x *= radii / np.linalg.norm(x, axis=-1, keepdims=True)
+        points[:, slot, :classes] = x
+    return np.concatenate([points, -points])
+
+
+class Opinions(NamedTuple):
+    """The mean and aleatoric groups' outputs, on their final scales."""
+
+    logits: Float[Array, "items slots classes"]
+    aleatoric: Float[Array, "items slots"]
+    doubt: Float[Array, "items slots"]
+    contest: Float[Array, "items slots"]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def opinions(
+    recipe: Recipe, variables: Variables, supervised: Array, outputs: dict[str, PyTree]
+) -> Opinions:
+    mean: Centre = outputs["mean"]
+    ambiguity: Ambiguity = outputs["aleatoric"]
+    logits, expected = mean.logits, ambiguity.entropy.mean(1)
+    second = logits
+    if ambiguity.logits is not None:
+        scales = variables["aleatoric"]["constants"]
+        logits = logits / variables["mean"]["constants"]["temperature"][None, :, None]
+        second = ambiguity.logits.mean(1) / scales["temperature"][None, :, None]
+        expected = scales["line"][:1] * expected + scales["line"][1:]
+        # A soft floor, since a hard one would tie all the clearest items.
+        expected = jnp.minimum(jax.nn.softplus(50 * expected) / 50, np.log(recipe.classes)[None])
+    p, other = softmax(logits, recipe.real), softmax(second, recipe.real)
+    chosen = jax.nn.one_hot(p.argmax(-1), p.shape[-1])
+    both = (p + other) / 2
+    contest = (jnp.sum(both * (1 - chosen), -1) + jnp.max(both * (1 - chosen), -1)) / 2
+    aleatoric = jnp.where(supervised[None], expected, entropy(other))
+    return Opinions(logits, aleatoric, jnp.sum(p * (1 - chosen), -1), contest)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scores(
+    recipe: Recipe,
+    variables: Variables,
+    supervised: Array,
+    points: Array,
+    outputs: dict[str, PyTree],
+) -> Any:
+    real = recipe.real
+    logits, aleatoric, doubt, contest = opinions(recipe, variables, supervised, outputs)
+    scale = outputs["epistemic"]
+    if not recipe.paper:
+        scale = Ignorance(recipe.classes).apply(variables["epistemic"], scale, doubt, aleatoric)
+    shape = scale_keywords(recipe, scale)
+    epistemic = log_volume(**shape, where=real)
+    if not recipe.paper:
+        epistemic = jnp.exp(epistemic / (2 * real.sum(-1)[None]))
+    p = softmax(logits, real)
+    lower, upper = probability_bounds(logits, **shape, where=real)
+    offsets = (
+        jnp.einsum("nskj,dsj->dnsk", scale, points)
+        if scale.ndim == 4
+        else scale[None] * points[:, None]
+    )
+    draws = softmax(logits[None] + offsets, real)
+    if recipe.strict:
+        kernel, bias = _task_layer(recipe, variables)
+        outer = probability_bounds(logits, **shape, where=real, certified=True)
+        least, most = jax.vmap(label_bounds, (None, None, 0, 0, None))(
+            kernel, bias, *(x[:, 1:] for x in outer), real[0]
+        )
+        lower, upper = lower.at[:, 0].set(least), upper.at[:, 0].set(most)
+        through = jnp.einsum("dnck,ckj->dnj", draws[:, :, 1:], kernel) + bias[None, None]
+        draws = draws.at[:, :, 0].set(softmax(through, real[0]))
+        epistemic = epistemic.at[:, 0].set(epistemic[:, 1:].mean(-1))
+    split = perclass.decompose(draws, where=real)
+    through, whole = (
+        centre(x, real[0]) for x in (outputs["mean"].through_concepts, outputs["mean"].logits[:, 0])
+    )
+    sizes = [jnp.linalg.norm(x, axis=-1) for x in (through, whole - through)]
+    return Scores(
+        p,
+        jnp.minimum(lower, p),
+        jnp.maximum(upper, p),
+        split.contribution,
+        split.skewed,
+        epistemic,
+        aleatoric,
+        contest,
+        softmax(through, real[0]),
+        divide(sizes[0], sizes[0] + sizes[1]),
+    )
+
+
+def _task_layer(recipe: Recipe, variables: Variables) -> tuple[Array, Array]:
+    """The kernel and bias that take the concepts' probabilities to the label's final logits."""
+    mean = variables["mean"]
+    gain = 1.0 if recipe.paper else TASK_GAIN / mean["constants"]["temperature"][0]
+    return gain * mean["params"]["task"]["kernel"], gain * mean["params"]["task"]["bias"]

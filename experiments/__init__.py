@@ -1,0 +1,1 @@
+"""Launchers behind the figures in the docs. Run one with `python -m experiments.NAME`."""

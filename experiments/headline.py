@@ -1,0 +1,143 @@
+"""One model's figures on one data set, averaged over seeds.
+
+python -m experiments.headline --data=cebab --foreign --out=experiments/results/cebab.json
+"""
+
+import gzip
+import hashlib
+import itertools
+import json
+import resource
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from absl import app, flags
+
+import credal_jax as cj
+from credal_jax.cli.flags import SETTINGS, parse
+from credal_jax.data.benchmarks import local_file
+from credal_jax.data.given import as_table
+from credal_jax.data.table import LABEL, group_draws
+from credal_jax.evaluation import measures, metrics
+from credal_jax.evaluation.ceiling import noise_ceiling
+from credal_jax.evaluation.intervals import Figure, Measure, Rows, estimate
+from credal_jax.evaluation.outputs import judge
+from experiments.record import write_result
+
+DATA = flags.DEFINE_string("data", "cebab", "A benchmark or a file.")
+SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Choose on validation.")
+SEEDS = flags.DEFINE_integer("seeds", 3, "How many seeds to average.")
+SET = flags.DEFINE_multi_string("set", [], "A setting of fit, as NAME=VALUE.")
+SHARE = flags.DEFINE_float("share", 1.0, "The share of the training groups to use.")
+FOREIGN = flags.DEFINE_bool("foreign", False, "Also score GoEmotions and ChaosNLI texts.")
+RESAMPLES = flags.DEFINE_integer("resamples", 400, "Bootstrap resamples.")
+MODELS = flags.DEFINE_string("models", None, "A folder to save the models in.")
+OUT = flags.DEFINE_string("out", None, "The result file.")
+
+
+def foreign_texts(each: int = 600) -> list[str]:
+    """Reddit comments and the premises of MNLI, which no model here is fitted or tuned on."""
+    comments = local_file("goemotions", "test.tsv.gz")
+    premises = local_file("chaosnli", "chaosNLI_mnli_m.jsonl.gz")
+    if comments is None or premises is None:
+        raise app.UsageError("--foreign needs GoEmotions and ChaosNLI under CREDAL_JAX_DATA.")
+    with gzip.open(comments, "rt", encoding="utf-8") as lines:
+        texts = [line.split("\t")[0] for line in itertools.islice(lines, each)]
+    with gzip.open(premises, "rt", encoding="utf-8") as lines:
+        return texts + [json.loads(x)["example"]["premise"] for x in itertools.islice(lines, each)]
+
+
+def run_measures(predictions: cj.Predictions, table: cj.VoteTable) -> dict[str, Measure]:
+    rows = list(predictions)
+    label = judge(rows, table, LABEL)
+    concepts = [judge(rows, table, slot.name) for slot in table.slots if slot.name != LABEL]
+    found = measures.label_measures(label, label.entropy)
+    found |= {f"concept_{n}": m for n, m in measures.concept_measures(concepts, len(rows)).items()}
+    found["mean_epistemic"] = measures.over(metrics.mean, epistemic=label.epistemic)
+    risk, plain = found["auroc_risk"], found["auroc_max_probability"]
+    found["auroc_risk_gain"] = lambda some: (risk(some)[0] - plain(some)[0], len(some))
+    return found
+
+
+def foreign_measures(own: cj.Predictions, other: cj.Predictions) -> dict[str, Measure]:
+    """Over the data set's items followed by the foreign ones."""
+    rows = [*own, *other]
+    foreign = np.arange(len(rows)) >= len(own)
+    epistemic = np.r_[own.epistemic, other.epistemic]
+    width = np.array([np.mean([r["upper"][k] - r["lower"][k] for k in r["upper"]]) for r in rows])
+    doubt = np.array([-max(row["probabilities"].values()) for row in rows])
+
+    def detects(scores: np.ndarray) -> Measure:
+        return lambda some: (metrics.auroc(scores[some], foreign[some]), len(some))
+
+    def ratio(some: Rows) -> tuple[float, int]:
+        return width[some][foreign[some]].mean() / width[some][~foreign[some]].mean(), len(some)
+
+    return {
+        "foreign_auroc": detects(epistemic),
+        "foreign_auroc_max_probability": detects(doubt),
+        "foreign_width_ratio": ratio,
+    }
+
+
+def over_seeds(runs: Sequence[dict[str, Measure]], groups: Sequence[str]) -> dict[str, Figure]:
+    """The mean over the seeds, with each bootstrap resample shared by all of them."""
+
+    def averaged(name: str) -> Measure:
+        def measure(rows: Rows) -> tuple[float, int]:
+            values, counts = zip(*(run[name](rows) for run in runs), strict=True)
+            return float(np.mean(values)), counts[0]
+
+        return measure
+
+    return estimate({name: averaged(name) for name in runs[0]}, groups, RESAMPLES.value)
+
+
+def main(_: Sequence[str]) -> None:
+    settings = parse(SETTINGS, [f"--{setting}" for setting in SET.value])[1]
+    table = as_table(DATA.value)
+    scored, others = table.split(SPLIT.value), foreign_texts() if FOREIGN.value else []
+    runs, foreign_runs, seconds = [], [], []
+    for seed in range(SEEDS.value):
+        # Each seed draws its own groups, and a smaller share lies within a larger one.
+        drawn = group_draws(table.groups, f"share {seed}") < SHARE.value
+        start = time.perf_counter()
+        model = cj.fit(
+            table.take(drawn | (np.array(table.splits) != "train")), seed=seed, **settings
+        )
+        seconds.append(time.perf_counter() - start)
+        if MODELS.value:
+            name = hashlib.sha256(repr((DATA.value, SHARE.value, settings)).encode()).hexdigest()
+            model.save(Path(MODELS.value, f"{name[:8]}-seed{seed}"), overwrite=True)
+        predictions = model.predict(scored)
+        runs.append(run_measures(predictions, scored))
+        if others:
+            foreign_runs.append(foreign_measures(predictions, model.predict(others)))
+    figures = over_seeds(runs, scored.groups)
+    if others:
+        figures |= over_seeds(foreign_runs, [*scored.groups, *others])
+    for name, figure in figures.items():
+        print(f"{name:32}{figure}")
+    print(f"Seconds for each fit: {np.round(seconds)}")
+    if OUT.value:
+        train = table.split("train").votes
+        results = {
+            "figures": figures,
+            "by_seed": [
+                {name: f.value for name, f in estimate(run, scored.groups, 0).items()}
+                for run in runs
+            ],
+            "training_ceilings": {
+                "label": noise_ceiling(train[:, 0]),
+                "concepts": noise_ceiling(train[:, 1:].reshape(-1, train.shape[-1])),
+            },
+            "fit_seconds": seconds,
+            "peak_gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20,
+        }
+        write_result(Path(OUT.value), results)
+
+
+if __name__ == "__main__":
+    app.run(main)
