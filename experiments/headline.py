@@ -24,7 +24,7 @@ from credal_jax.evaluation import measures, metrics
 from credal_jax.evaluation.ceiling import noise_ceiling
 from credal_jax.evaluation.intervals import Figure, Measure, Rows, estimate
 from credal_jax.evaluation.outputs import judge
-from experiments.record import write_result
+from experiments.record import launch, write_result
 
 DATA = flags.DEFINE_string("data", "cebab", "A benchmark or a file.")
 SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Choose on validation.")
@@ -82,7 +82,7 @@ def foreign_measures(own: cj.Predictions, other: cj.Predictions) -> dict[str, Me
     }
 
 
-def over_seeds(runs: Sequence[dict[str, Measure]], groups: Sequence[str]) -> dict[str, Figure]:
+def seed_mean(runs: Sequence[dict[str, Measure]], groups: Sequence[str]) -> dict[str, Figure]:
     """The mean over the seeds, with each bootstrap resample shared by all of them."""
 
     def averaged(name: str) -> Measure:
@@ -95,7 +95,7 @@ def over_seeds(runs: Sequence[dict[str, Measure]], groups: Sequence[str]) -> dic
     return estimate({name: averaged(name) for name in runs[0]}, groups, RESAMPLES.value)
 
 
-def main(_: Sequence[str]) -> None:
+def main() -> None:
     settings = parse(SETTINGS, [f"--{setting}" for setting in SET.value])[1]
     table = as_table(DATA.value)
     scored, others = table.split(SPLIT.value), foreign_texts() if FOREIGN.value else []
@@ -115,9 +115,9 @@ def main(_: Sequence[str]) -> None:
         runs.append(run_measures(predictions, scored))
         if others:
             foreign_runs.append(foreign_measures(predictions, model.predict(others)))
-    figures = over_seeds(runs, scored.groups)
+    figures = seed_mean(runs, scored.groups)
     if others:
-        figures |= over_seeds(foreign_runs, [*scored.groups, *others])
+        figures |= seed_mean(foreign_runs, [*scored.groups, *others])
     for name, figure in figures.items():
         print(f"{name:32}{figure}")
     print(f"Seconds for each fit: {np.round(seconds)}")
@@ -140,4 +140,4 @@ def main(_: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    app.run(main)
+    launch(main)

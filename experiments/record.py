@@ -1,4 +1,4 @@
-"""Result files, each with what made it."""
+"""Starting a launcher, and recording its results with what made them."""
 
 import importlib.metadata
 import json
@@ -6,13 +6,18 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import jax
-from absl import flags
+import numpy as np
+from absl import app, flags, logging
+from scipy import stats
 
 from credal_jax._atomic import replacing
+from credal_jax.errors import CredalError
+from credal_jax.evaluation.intervals import Figure
 
 RESULTS = Path(__file__).parent / "results"
 
@@ -59,3 +64,28 @@ def write_result(path: Path, results: dict[str, Any]) -> None:
 
 def read_result(name: str) -> dict[str, Any]:
     return dict(json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8")))
+
+
+def over_seeds(values: Iterable[float]) -> Figure:
+    """The mean of independent runs, with Student's 95% interval."""
+    runs = np.array(list(values), float)
+    mean = float(runs.mean())
+    if len(runs) < 2:
+        return Figure(mean, count=len(runs))
+    reach = float(stats.t.ppf(0.975, len(runs) - 1) * runs.std(ddof=1) / len(runs) ** 0.5)
+    return Figure(mean, mean - reach, mean + reach, len(runs))
+
+
+def launch(main: Callable[[], None]) -> None:
+    """Parses the flags and runs `main`. A user's mistake exits with 2 and one message."""
+
+    def run(arguments: list[str]) -> None:
+        if arguments[1:]:
+            raise app.UsageError(f"Unexpected arguments {arguments[1:]}.", 2)
+        try:
+            main()
+        except CredalError as error:
+            raise app.UsageError(str(error), 2) from None
+
+    logging.set_verbosity(logging.WARNING)
+    app.run(run)

@@ -1,0 +1,99 @@
+"""Four MLPs with random outputs. One call, with `rngs={"sample": key}`, is one draw."""
+
+import math
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.scipy.stats import norm
+from jaxtyping import Array, Float
+
+Layer = tuple[Float[Array, "items outputs"], Float[Array, ""] | float]
+
+
+class Network(nn.Module):
+    """Returns the logits, and a one-draw estimate of the weights' KL from their prior."""
+
+    classes: int
+    hidden: tuple[int, ...] = (256, 256)
+
+    # A network whose call is always the same gets its variety from being trained several times.
+    deterministic: ClassVar[bool] = False
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "items *features"]
+    ) -> tuple[Float[Array, "items classes"], Float[Array, ""]]:
+        x, divergence = x.reshape(len(x), -1), jnp.zeros(())
+        for index, width in enumerate((*self.hidden, self.classes)):
+            x, own = self._layer(nn.relu(x) if index else x, index, width)
+            divergence += own
+        return x, divergence
+
+    def _layer(self, x: Float[Array, "items inputs"], index: int, width: int) -> Layer:
+        return nn.Dense(width, kernel_init=nn.initializers.he_normal())(x), 0.0
+
+
+class DeepEnsemble(Network):
+    """`members` networks, each from its own start and in its own order of the data."""
+
+    members: int = 5
+    deterministic: ClassVar[bool] = True
+
+
+class MCDropout(Network):
+    """Dropout after each hidden layer, left on when sampling."""
+
+    rate: float = 0.3
+
+    def _layer(self, x: Float[Array, "items inputs"], index: int, width: int) -> Layer:
+        if index:
+            x = nn.Dropout(self.rate, deterministic=False, rng_collection="sample")(x)
+        return super()._layer(x, index, width)
+
+
+class MeanFieldBNN(Network):
+    """An independent Gaussian for each weight, under an even mixture of two Gaussians as prior."""
+
+    prior_scales: tuple[float, float] = (1.0, math.exp(-6))
+
+    def _layer(self, x: Float[Array, "items inputs"], index: int, width: int) -> Layer:
+        product, divergence = self._multiply(x, index, width)
+        return product + self.param(f"bias{index}", nn.initializers.zeros, (width,))[
+            None
+        ], divergence
+
+    def _multiply(self, x: Float[Array, "items inputs"], index: int, width: int) -> Layer:
+        kernel, divergence = self._draw(
+            f"kernel{index}", (x.shape[1], width), (2 / x.shape[1]) ** 0.5
+        )
+        return x @ kernel, divergence
+
+    def _draw(
+        self, name: str, shape: tuple[int, int], spread: float
+    ) -> tuple[Float[Array, "rows columns"], Float[Array, ""]]:
+        mean = self.param(f"{name}_mean", nn.initializers.normal(spread), shape)
+        start = nn.initializers.constant(math.log(math.expm1(spread / 10)))
+        scale = jax.nn.softplus(self.param(f"{name}_scale", start, shape))
+        noise = jax.random.normal(self.make_rng("sample"), shape)
+        weights = mean + scale * noise
+        wide, narrow = (norm.logpdf(weights, scale=s) for s in self.prior_scales)
+        prior = jnp.logaddexp(wide, narrow) - math.log(2)
+        return weights, jnp.sum(norm.logpdf(noise) - jnp.log(scale) - prior)
+
+
+class LowRankBNN(MeanFieldBNN):
+    """Each kernel is `A B^T`, with mean-field factors, which correlates its weights.
+
+    A layer's rank is `rank`, or its smaller side if that is less.
+    """
+
+    rank: int = 25
+
+    def _multiply(self, x: Float[Array, "items inputs"], index: int, width: int) -> Layer:
+        rank = min(self.rank, x.shape[1], width)
+        spread = (2 / (x.shape[1] * rank)) ** 0.25  # The product starts as a full kernel does.
+        a, first = self._draw(f"a{index}", (x.shape[1], rank), spread)
+        b, second = self._draw(f"b{index}", (width, rank), spread)
+        return (x @ a) @ b.T, first + second
