@@ -14,7 +14,9 @@ from rich.progress import (
 
 
 @contextlib.contextmanager
-def progress(title: str, total: int, *, show: bool = True) -> Iterator[Callable[[int], None]]:
+def progress(
+    title: str, total: int, *, done: int = 0, show: bool = True
+) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. A log file gets a line for each quarter."""
     console = Console(stderr=True, quiet=not show)
     live = show and (console.is_terminal or console.is_jupyter)
@@ -25,7 +27,9 @@ def progress(title: str, total: int, *, show: bool = True) -> Iterator[Callable[
         TimeRemainingColumn(elapsed_when_finished=True),
     )
     bar = Progress(*columns, console=console, redirect_stdout=False)
-    task = bar.add_task(title, total=total)
+    task = bar.add_task(title, total=total, completed=done)
+    if done:
+        console.print(f"{title}: resumed after {done}", highlight=False)
 
     def advance(count: int) -> None:
         before = int(bar.tasks[0].completed)

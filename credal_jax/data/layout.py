@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from credal_jax.data import vocabulary
-from credal_jax.data.cells import number_of, unpacked
+from credal_jax.data.cells import number_of
 from credal_jax.data.columns import Roles, is_inside, leaf, matching, required
 from credal_jax.data.formats.sheet import Sheet
 from credal_jax.data.names import as_text, column_key, is_blank, listed
@@ -50,11 +50,11 @@ def find_questions(sheet: Sheet, roles: Roles, options: ReadOptions) -> list[Que
             for name in nested
             if not is_inside(name, nested)
         ]
-        if holders and not nested and sheet.filled(holders[0]) and holders[0] not in claimed:
-            if any(unpacked(cell) != {} for cell in sheet.filled(holders[0])):
-                raise CredalError(
-                    f"{sheet.name}: {holders[0]!r} must map each concept's name to its votes."
-                )
+        flat = [name for name in holders if "." not in name and name not in claimed]
+        if flat and not all(isinstance(cell, dict) for cell in sheet.filled(flat[0])):
+            raise CredalError(
+                f"{sheet.name}: {flat[0]!r} must map each concept's name to its votes."
+            )
     if not options.label and all(question.slot != LABEL for question in questions):
         free = [
             name
@@ -155,6 +155,7 @@ def _label_candidates(sheet: Sheet, free: list[str]) -> list[Question]:
     found = [Question(LABEL, (name,)) for name in single if sheet.filled(name)]
     # Beside `label_1`, `annotator_1` says who voted.
     labelled = any(kind == "numbered" for kind, _ in families)
+    named = bool(found) or any(kind in ("numbered", "people") for kind, _ in families)
     for (kind, _), members in families.items():
         columns = [name for name in members if not is_inside(name, single)]
         if not columns or (kind == "people" and labelled):
@@ -163,21 +164,24 @@ def _label_candidates(sheet: Sheet, free: list[str]) -> list[Question]:
             found.append(Question(LABEL, tuple(columns)))
         elif len(columns) > 1:
             table = _numbers(sheet, columns)
+            form = None if table is None else _numeric_form(table)
+            # Beside a label, `like_count` and `reply_count` are not votes unless they add up so.
+            if named and not (table is not None and _has_even_totals(table)):
+                continue
             if table is not None and kind != "named":
-                found.append(Question(LABEL, tuple(columns), kind))  # type: ignore[arg-type]
-            elif table is not None and (form := _numeric_form(table)):
-                found.append(Question(LABEL, tuple(columns), form))
-            elif kind == "named" and not found:
+                form = "shares" if kind == "shares" else "counts"
+            if form is None:
                 raise _unclear(sheet, columns, LABEL)
+            found.append(Question(LABEL, tuple(columns), form))
     return found
 
 
 def _family_of(key: str) -> tuple[str, str] | None:
     """A column's kind of family, and the stem that its members share."""
     person = re.fullmatch(rf"({vocabulary.PERSON})(_?\d+|_(?P<name>[^_]+))(_(?P<label>.+))?", key)
-    if person and not re.fullmatch(vocabulary.NOT_A_PERSON, person["name"] or ""):
-        if person["label"] is None or re.fullmatch(vocabulary.LABEL, person["label"]):
-            return ("numbered" if person["label"] else "people"), person[1]
+    about_person = person and re.fullmatch(vocabulary.NOT_A_PERSON, person["name"] or "")
+    if person and not about_person and re.fullmatch(vocabulary.LABEL, person["label"] or LABEL):
+        return ("numbered" if person["label"] else "people"), person[1]
     for kind, affix in (("counts", vocabulary.COUNT), ("shares", vocabulary.SHARE)):
         match = re.fullmatch(rf"({affix})_(.+)|(.+)_({affix})", key)
         if match and not re.fullmatch(r"votes?_\d+", key):
@@ -219,7 +223,7 @@ def _numbers(sheet: Sheet, columns: Sequence[str]) -> Float[np.ndarray, "rows co
 
     table = np.array([[number(cell) for cell in sheet.columns[name][:1000]] for name in columns]).T
     sound = table[~np.isnan(table).any(axis=1) & table.any(axis=1)]
-    return sound if len(sound) and np.isnan(table).any(axis=1).mean() <= 0.25 else None
+    return sound if len(sound) and np.isnan(table).any(axis=1).mean() <= 0.5 else None
 
 
 def _numeric_form(table: Float[np.ndarray, "rows columns"]) -> Form | None:
@@ -229,9 +233,13 @@ def _numeric_form(table: Float[np.ndarray, "rows columns"]) -> Form | None:
         return (
             "shares" if (np.minimum(abs(totals - 1), abs(totals / 100 - 1)) < 0.05).all() else None
         )
-    even = np.unique(totals, return_counts=True)[1].max() >= 0.9 * len(totals)
     lopsided = (np.count_nonzero(table, axis=1) == 1).mean() >= 0.25 and table.max() > 1
-    return "counts" if (even or lopsided) and (table == 0).any() else None
+    return "counts" if (_has_even_totals(table) or lopsided) and (table == 0).any() else None
+
+
+def _has_even_totals(table: Float[np.ndarray, "rows columns"]) -> bool:
+    totals = table.sum(axis=1).round(1)
+    return bool(np.unique(totals, return_counts=True)[1].max() >= 0.9 * len(totals))
 
 
 def _is_indicator(sheet: Sheet, columns: Sequence[str]) -> bool:

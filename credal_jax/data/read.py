@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from credal_jax.data.cells import unpacked
 from credal_jax.data.checks import cautions
 from credal_jax.data.columns import Roles, find_roles, is_inside, matching
 from credal_jax.data.counting import count_votes, declare_classes
@@ -57,6 +58,8 @@ def read_table(
         raw.name = title or raw.name
         if not len(raw):
             raise CredalError(f"{raw.name} has no rows of data.")
+        for name in matching(raw, "concepts"):  # A table saved as CSV holds them as text.
+            raw.columns[name] = [unpacked(cell) for cell in raw.columns[name]]
         sheet = from_tool(raw)
         unnest(sheet)
         chosen = _fill_in(sheet, _fill_in(sheet, options, remembered), sheet.hints)

@@ -81,9 +81,9 @@ def _recognise(sheet: Sheet) -> tuple[str, Callable[[Record], Iterator[_Work]]] 
             return "Label Studio", _label_studio
     if {"task", "result", "completed_by"} <= names:
         return "Label Studio", lambda x: _label_studio({**x["task"], "annotations": [x]})
-    if "answer" in names and names & {"label", "accept", "spans", "_input_hash", "_task_hash"}:
-        if set(map(as_text, sheet.filled("answer"))) <= {"accept", "reject", "ignore"}:
-            return "Prodigy", _prodigy
+    asks = "answer" in names and names & {"label", "accept", "spans", "_input_hash", "_task_hash"}
+    if asks and set(map(as_text, sheet.filled("answer"))) <= {"accept", "reject", "ignore"}:
+        return "Prodigy", _prodigy
     if {"hitid", "worker_id"} <= keys and any(key.startswith("answer.") for key in keys):
         return "MTurk", _mturk
     if any(name.endswith(".responses") for name in names) or {"fields", "responses"} <= names:

@@ -10,6 +10,8 @@ from credal_jax.heads.bottleneck import TaskHead
 from credal_jax.heads.signals import Ambiguity, Centre, Inputs, real_classes
 
 TASK_GAIN = 4.0
+# At full weight the direct path must cancel the concepts' mistakes, which costs accuracy.
+OPEN_CONCEPT_WEIGHT = 0.3
 
 _QUERIES = 2
 _VALUES = 16
@@ -24,8 +26,8 @@ class _Attention(nn.Module):
     classes: tuple[int, ...]
     hidden: int = 128
     members: int = 2
-    dropout: float = 0.2
-    feature_dropout: float = 0.3
+    dropout: float = 0.15
+    feature_dropout: float = 0.45
 
     def _read(self, inputs: Inputs, outputs: int) -> Float[Array, "items members slots outputs"]:
         members, slots, width = self.members, len(self.classes), inputs.tokens.shape[-1]
@@ -67,8 +69,9 @@ class AttentionMean(_Attention):
     """The centres.
 
     With `bottleneck`, slot 0 is a label whose logits are a linear function of the other slots'
-    probabilities, plus a correction read from the tokens unless `strict`. The label's loss does
-    not reach the concepts' probabilities, so it cannot bend them into carrying something else.
+    probabilities. Unless `strict`, they get a part of that, plus a direct path from the tokens.
+    The label's loss does not reach the concepts' probabilities, so it cannot bend them into
+    carrying something else.
     """
 
     bottleneck: bool = False
@@ -81,8 +84,10 @@ class AttentionMean(_Attention):
         if self.bottleneck:
             concepts = softmax(members[:, :, 1:].mean(1), real_classes(self.classes)[1:])
             through = TaskHead(TASK_GAIN, name="task")(jax.lax.stop_gradient(concepts))
-            direct = members[:, :, 0] * (not self.strict)
-            members = members.at[:, :, 0].set(jax.lax.stop_gradient(through)[:, None] + direct)
+            label = jax.lax.stop_gradient(through)[:, None]
+            if not self.strict:
+                label = OPEN_CONCEPT_WEIGHT * label + members[:, :, 0]
+            members = members.at[:, :, 0].set(label)
         return Centre(members.mean(1), members, through)
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from scipy import optimize, stats
 
 from credal_jax.heads.signals import real_classes
 
@@ -17,7 +18,7 @@ _DIRECTIONS = 256
 _LEVELS = np.linspace(0, 1, 65)
 # Below the first quantile of held-out leverage nothing counts as novel; the second counts as 1.
 _NOVEL = (0.8, 0.95)
-_EXCESS_WEIGHT = 2.0
+_STEEPEST = 5.0
 _SPREAD = 0.5
 _MOST_GROWTH = 3.0
 
@@ -106,13 +107,8 @@ class Ignorance:
                 "aleatoric_quantiles": np.quantile(aleatoric, _LEVELS, axis=0).T,
             }
         )
-        signs, ambiguity = (
-            np.asarray(x) for x in _signs(tuned, leverage, doubt, aleatoric, cap=1.0)
-        )
-        lines = [
-            np.linalg.lstsq(np.c_[np.ones(len(x)), x - 0.5], y)[0]
-            for x, y in zip(ambiguity.T, signs.T, strict=True)
-        ]
+        signs, ambiguity = map(np.asarray, _signs(tuned, leverage, doubt, aleatoric))
+        lines = [_unrelated_line(x - 0.5, y) for x, y in zip(ambiguity.T, signs.T, strict=True)]
         return tuned | _single({"expected": np.array(lines).T})
 
     def apply(
@@ -147,11 +143,25 @@ def _whitening(
 
 
 def _signs(
-    variables: Variables, leverage: Any, doubt: Any, aleatoric: Any, cap: float = np.inf
+    variables: Variables, leverage: Any, doubt: Any, aleatoric: Any
 ) -> tuple[Float[Array, "items slots"], Float[Array, "items slots"]]:
     """Doubt's rank plus novelty, and the rank of `aleatoric`."""
     ranks = jax.vmap(lambda x, quantiles: jnp.interp(x, quantiles, _LEVELS), (1, 0), 1)
     beyond = jnp.log(jnp.maximum(leverage, 1e-12)) - variables["novel_from"]
-    novelty = jnp.clip(beyond / variables["novel_unit"], 0, cap)
-    signs = _EXCESS_WEIGHT * ranks(doubt, variables["doubt_quantiles"]) + novelty[:, None]
+    novelty = jnp.maximum(beyond / variables["novel_unit"], 0)
+    signs = ranks(doubt, variables["doubt_quantiles"]) + novelty[:, None]
     return signs, ranks(aleatoric, variables["aleatoric_quantiles"])
+
+
+def _unrelated_line(
+    x: Float[np.ndarray, " rows"], y: Float[np.ndarray, " rows"]
+) -> tuple[float, float]:
+    """The level and slope whose residuals have median 0, and no rank correlation with x."""
+    centred = stats.rankdata(x) - (len(x) + 1) / 2
+
+    def relation(slope: float) -> float:
+        return float(centred @ stats.rankdata(y - slope * x))
+
+    crosses = relation(-_STEEPEST) > 0 > relation(_STEEPEST)
+    slope = optimize.brentq(relation, -_STEEPEST, _STEEPEST, xtol=1e-4) if crosses else 0.0
+    return float(np.median(y - slope * x)), slope

@@ -44,7 +44,7 @@ class Centre(NamedTuple):
     Attributes:
       logits: The centres of the ellipsoids, and the label's logits.
       members: The same from each network of the head; `logits` is their mean.
-      through_concepts: The part of the label's logits that the concepts explain.
+      through_concepts: The label's logits from the concepts alone.
     """
 
     logits: Float[Array, "items slots classes"]

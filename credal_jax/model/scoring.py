@@ -16,7 +16,7 @@ from credal_jax.decisions.policy import Evidence
 from credal_jax.ellipsoid import log_volume, probability_bounds
 from credal_jax.encoders.features import Features
 from credal_jax.heads import Ambiguity, Centre, Ignorance, Inputs
-from credal_jax.heads.attention import TASK_GAIN
+from credal_jax.heads.attention import OPEN_CONCEPT_WEIGHT, TASK_GAIN
 from credal_jax.heads.bottleneck import label_bounds
 from credal_jax.training.batches import Statistics, TokenStates
 from credal_jax.training.objectives import scale_keywords
@@ -212,7 +212,8 @@ def _scores(
     through, whole = (
         centre(x, real[0]) for x in (outputs["mean"].through_concepts, outputs["mean"].logits[:, 0])
     )
-    sizes = [jnp.linalg.norm(x, axis=-1) for x in (through, whole - through)]
+    part = through * (1 if recipe.strict else OPEN_CONCEPT_WEIGHT)
+    sizes = [jnp.linalg.norm(x, axis=-1) for x in (part, whole - part)]
     return Scores(
         p,
         jnp.minimum(lower, p),

@@ -69,8 +69,7 @@ def train_stage(
             given = jax.tree.map(operator.itemgetter(places), material.given)
             yield Batch(inputs, given, constants, Weights.of(config), None)
 
-    with progress(title, epochs) as advance:
-        advance(int(now.epoch))
+    with progress(title, epochs, done=int(now.epoch)) as advance:
         while now.epoch < epochs and not 0 < config.patience <= now.epoch - now.best_epoch:
             epoch, state = int(now.epoch), now.state
             order = np.random.default_rng([config.seed, GROUPS.index(group), epoch])

@@ -19,7 +19,7 @@ from credal_jax.votes import majority
 Scalar = Float[Array, ""]
 
 # The entropy's squared error is small beside the likelihood that shares its network.
-_ENTROPY_WEIGHT = 2.0
+_ENTROPY_WEIGHT = 4.0
 
 
 class Weights(NamedTuple):
@@ -101,7 +101,7 @@ def _likelihood(recipe: Recipe, params: Params, batch: Batch) -> Scalar:
     loss = _cross_entropy(recipe, centre.members, batch)
     if recipe.paper or not recipe.has_bottleneck:
         return loss
-    # The concepts explain all that they can, and the direct path only what they leave.
+    # The path through the concepts learns to predict the label without the direct path's help.
     votes, hard = batch.given["votes"][:, 0], recipe.config.hard_labels
     alone = losses.task_loss(centre.through_concepts, votes, where=recipe.real[0], hard=hard)
     return loss + losses.masked_mean(alone, where=_voted(recipe, batch)[:, 0]) / len(recipe.classes)

@@ -79,7 +79,8 @@ class Recipe:
         """Every group and calibrator reads the features too, and which slots have votes."""
         mean = Stage(("mean",), ("votes",), {"likelihood": "mean"})
         if self.paper:
-            groups = (mean, *self._paper_stages())
+            # Where no votes can supervise the aleatoric head, the mean's entropy stands in.
+            groups = (mean, *self._paper_stages(), Stage(("stand_in",), ("mean",)))
         else:
             aleatoric = Stage(("aleatoric",), ("entropy", "votes"), {"ambiguity": "aleatoric"})
             groups = (mean, aleatoric, Stage(("epistemic",), ("mean", "aleatoric", "votes")))
