@@ -1,0 +1,41 @@
+"""Settings for the tests and for the examples in docstrings."""
+
+import os
+import tempfile
+
+import jax
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    jax.config.update("jax_numpy_rank_promotion", "raise")
+    if not hasattr(config, "workerinput"):
+        # Most of the tests' time is compilation, so workers and child processes share its results.
+        folder = tempfile.TemporaryDirectory(prefix="credal-jax-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["CREDAL_JAX_CACHE"] = os.path.join(folder.name, "features")
+        os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(folder.name, "compiled"))
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # One worker may read an entry that another is still writing; it then compiles it again.
+    config.addinivalue_line("filterwarnings", "ignore:Error .* persistent compilation cache")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CREDAL_JAX_NO_SKIPS"):
+        report.outcome, report.longrepr = "failed", f"No test may skip here: {report.longrepr}"
+    return report

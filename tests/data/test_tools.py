@@ -1,0 +1,122 @@
+"""Made-up exports in the forms that each tool documents."""
+
+import json
+
+import pytest
+
+import credal_jax as cj
+from tests.support import counts
+
+
+def annotation(who, cancelled=False, **questions):
+    result = [
+        {"from_name": name, "to_name": "text", "type": "choices", "value": {"choices": chosen}}
+        for name, chosen in questions.items()
+    ]
+    return {"completed_by": who, "was_cancelled": cancelled, "result": result}
+
+
+def test_label_studio(tmp_path):
+    votes = [
+        annotation(1, mood=["Good"]),
+        annotation({"id": 2}, mood=["Bad"]),
+        annotation(3, True, mood=["Bad"]),
+    ]
+    guess = [{"model_version": "1", "result": annotation(0, mood=["Bad"])["result"]}]
+    tasks = [
+        {
+            "id": 1,
+            "data": {"text": "x", "label": "imported"},
+            "annotations": votes,
+            "predictions": guess,
+        },
+        {"id": 2, "data": {"text": "y"}, "annotations": [], "predictions": guess, "drafts": votes},
+    ]
+    for name in ("monday.json", "friday.json"):
+        (tmp_path / name).write_text(json.dumps(tasks))
+    table = cj.read_votes(tmp_path)
+    assert (table.texts, counts(table)) == (["x", "y"], [{"Good": 1, "Bad": 1}, {}])
+    assert "left out 1 cancelled annotations" in str(table)
+
+
+def test_label_studio_with_several_questions_and_choices():
+    votes = [
+        annotation(1, mood=["Good"], topics=["a", "b"]),
+        annotation(2, mood=["Good"]),
+        annotation(3, True),
+    ]
+    tasks = [{"id": 1, "data": {"text": "x"}, "annotations": votes}]
+    with pytest.raises(cj.CredalError, match="--label=mood or --label=topics"):
+        cj.read_votes(tasks)
+    table = cj.read_votes(tasks, label="mood", multi_label="topics")
+    assert (counts(table), counts(table, "a")) == ([{"Good": 2}], [{"yes": 1, "no": 1}])
+
+
+def prodigy(who, answer, **task):
+    return {"text": "x", "_input_hash": 1, "_annotator_id": who, "answer": answer, **task}
+
+
+def test_prodigy_counts_a_rejection_as_a_vote_against():
+    answers = zip("abcda", ["accept", "reject", "reject", "ignore", "accept"], strict=True)
+    tasks = [prodigy(who, answer, label="SPAM") for who, answer in answers]
+    assert counts(cj.read_votes(tasks)) == [{"yes": 1, "no": 2}]
+    table = cj.read_votes([*tasks, prodigy("a", "reject", label="RUDE")])
+    assert (counts(table, "SPAM"), counts(table, "RUDE")) == ([{"yes": 1, "no": 2}], [{"no": 1}])
+
+
+def test_prodigy_choices_and_spans():
+    options = [{"id": "A", "text": "First"}, {"id": "B", "text": "Second"}]
+    answers = [
+        ("a", "accept", ["A"]),
+        ("b", "reject", ["B"]),
+        ("c", "accept", ["B"]),
+        ("d", "accept", []),
+    ]
+    tasks = [
+        prodigy(who, answer, options=options, accept=chosen) for who, answer, chosen in answers
+    ]
+    assert counts(cj.read_votes(tasks)) == [{"A": 1, "B": 1}]
+    assert counts(cj.read_votes(tasks, multi_label="accept"), "A") == [{"yes": 1, "no": 2}]
+    with pytest.raises(cj.CredalError, match=r"Prodigy.*spans"):
+        cj.read_votes([prodigy("a", "accept", spans=[{"start": 0, "end": 1, "label": "X"}])])
+
+
+@pytest.mark.parametrize(
+    ("column", "cell"),
+    [("Answer.sentiment.label", "%s"), ("Answer.taskAnswers", '[{"sentiment": {"label": "%s"}}]')],
+)
+def test_mturk_leaves_out_rejected_work(column, cell):
+    work = [
+        ("Approved", "", "good"),
+        ("Submitted", "", "bad"),
+        ("Rejected", "", "bad"),
+        ("Submitted", "spam", "bad"),
+    ]
+    rows = [
+        {"HITId": "H", "Description": "Rate it", "WorkerId": f"W{i}", "AssignmentStatus": status}
+        | {"Input.text": "x", column: cell % vote, "Approve": "", "Reject": reason}
+        for i, (status, reason, vote) in enumerate(work)
+    ]
+    table = cj.read_votes(rows)
+    assert (table.texts, counts(table)) == (["x"], [{"good": 1, "bad": 1}])
+
+
+def test_argilla_counts_submitted_responses_alone():
+    record = {
+        "id": "r",
+        "status": "completed",
+        "text": "x",
+        "label.responses": ["good", "bad", "bad", "good"],
+        "label.responses.users": list("abcd"),
+        "label.responses.status": ["submitted", "discarded", "draft", "submitted"],
+        "label.suggestion": "bad",
+    }
+    assert counts(cj.read_votes([record])) == [{"good": 2}]
+    nested = {
+        "id": "r",
+        "fields": {"text": "x"},
+        "responses": {"label": [{"value": "a", "user_id": "u"}]},
+    }
+    for rows in ([nested], [{"text": "x", "annotation": "a", "annotation_agent": "u"}]):
+        with pytest.raises(cj.CredalError, match=r"Argilla.*flatten=True"):
+            cj.read_votes(rows)

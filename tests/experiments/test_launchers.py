@@ -1,0 +1,68 @@
+"""A tiny run of each launcher, on a user's own synthetic arrays."""
+
+import json
+
+import numpy as np
+import pytest
+
+from tests.support import SMALL, finish, start, synthetic_rows, write_lines
+
+
+@pytest.fixture
+def launch(tmp_path):
+    generator = np.random.default_rng(0)
+    y = np.sort(generator.integers(3, size=(2, 300)))
+    x = generator.normal(size=(2, 300, 3)) + 3 * np.eye(3)[y]
+    np.savez(
+        tmp_path / "own.npz",
+        train_x=x[0],
+        train_y=y[0],
+        test_x=x[1],
+        test_y=y[1],
+        foreign_x=-3 * x[1],
+    )
+
+    def run(name, *flags, data="own.npz"):
+        out = tmp_path / "result.json"
+        finish(
+            start("-m", f"experiments.{name}", f"--data={tmp_path / data}", f"--out={out}", *flags)
+        )
+        assert name == "headline" or out.with_suffix(".png").stat().st_size > 10_000
+        return json.loads(out.read_text())
+
+    return run
+
+
+def test_selective(launch):
+    result = launch("selective", "--critical=2", "--seeds=1", "--epochs=10")
+    assert result["flags"]["critical"] == ["2"]
+    for found in result["posteriors"].values():
+        assert found["policies"]["P(critical)"]["critical_deferred_at_half"] > 0.8
+        assert found["policies"]["mutual information"]["difference"]["value"] == 0
+
+
+def test_out_of_distribution(launch):
+    result = launch("out_of_distribution", "--seeds=2", "--epochs=10")
+    assert len(result["posteriors"]) == 4
+    assert all(
+        found["figures"]["Pearson"]["value"] > 0.9 for found in result["posteriors"].values()
+    )
+
+
+def test_label_noise(launch):
+    result = launch("label_noise", "--seeds=1", "--epochs=40", "--noise=0.5")
+    assert list(result["settings"]) == ["end to end", "frozen features"]
+    for found in result["settings"]["end to end"].values():
+        clean, noisy = found["means"]["aleatoric"]
+        assert noisy > clean
+
+
+def test_headline(launch, tmp_path):
+    write_lines(tmp_path / "votes.jsonl", synthetic_rows())
+    settings = [f"--set={name}={value}" for name, value in SMALL.items()]
+    result = launch("headline", "--seeds=2", "--resamples=20", *settings, data="votes.jsonl")
+    accuracy = result["figures"]["accuracy"]
+    assert accuracy["value"] == pytest.approx(
+        np.mean([run["accuracy"] for run in result["by_seed"]]), abs=1e-4
+    )
+    assert 0.7 < accuracy["low"] < accuracy["value"] < accuracy["high"]

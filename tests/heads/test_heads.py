@@ -1,0 +1,59 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.testing import assert_allclose
+from scipy import optimize, special
+
+from credal_jax import heads
+from credal_jax.heads.bottleneck import label_bounds
+
+KEY = jax.random.key(0)
+
+
+def test_frozen_projections_read_complementary_subspaces():
+    inputs = heads.Inputs.of_vectors(jnp.ones((1, 10)))
+    epistemic, aleatoric = (
+        head((3,), hidden=4, seed=5).init(KEY, inputs)["constants"]["projection"]
+        for head in (heads.PooledEpistemic, heads.PooledAleatoric)
+    )
+    both = np.concatenate([epistemic, aleatoric])
+    assert_allclose(both @ both.T, np.eye(10), atol=1e-5)
+
+
+def test_an_item_is_pooled_from_its_own_tokens_alone():
+    tokens = np.float32(np.random.default_rng(0).normal(size=(9, 6)))
+    together = heads.Inputs(tokens, np.array([0, 0, 0, 1, 1, 1, 1, -1, -1]), np.array([3, 4, 0]))
+    alone = heads.Inputs(tokens[3:7], np.zeros(4, int), np.array([4]))
+    head = heads.AttentionMean((3, 2), hidden=4, bottleneck=True)
+    variables, apply = jax.jit(head.init)(KEY, alone), jax.jit(head.apply)
+    assert_allclose(
+        apply(variables, together).logits[1], apply(variables, alone).logits[0], atol=1e-5
+    )
+
+
+def test_label_bounds_match_linear_programmes():
+    generator = np.random.default_rng(0)
+    kernel, bias = generator.normal(0, 2, (2, 3, 3)), generator.normal(size=3)
+    p = generator.dirichlet(np.ones(3), 2)
+    lower, upper = p * 0.6, np.minimum(p + 0.2, 1)
+
+    def lead(j, k):
+        """The largest logit of j less that of k."""
+        box, sums = np.c_[lower.ravel(), upper.ravel()], np.kron(np.eye(2), np.ones(3))
+        cost = (kernel[..., k] - kernel[..., j]).ravel()
+        return bias[j] - bias[k] - optimize.linprog(cost, A_eq=sums, b_eq=[1, 1], bounds=box).fun
+
+    leads = np.array([[lead(j, k) for j in range(3)] for k in range(3)])
+    least, most = label_bounds(*map(jnp.asarray, (kernel, bias, lower, upper, np.ones(3, bool))))
+    assert_allclose(least, 1 / np.exp(leads).sum(1), rtol=1e-4)
+    assert_allclose(most, 1 / np.exp(-leads).sum(0), rtol=1e-4)
+    centre = special.softmax(np.einsum("ck,ckj->j", p, kernel) + bias)
+    assert ((least < centre) & (centre < most)).all()
+
+
+def test_leverage_out_of_fold_is_that_of_a_refit():
+    x, folds = np.float32(np.random.default_rng(0).normal(size=(60, 5))), np.arange(60) % 3
+    head, counts = heads.Ignorance((2,)), np.ones((1, 2))
+    quick = head.leverage_out_of_fold(head.init(KEY, x, counts), x, folds)
+    refit = head.leverage(head.init(KEY, x[folds != 1], counts), x[folds == 1])
+    assert_allclose(quick[folds == 1], refit, rtol=1e-3)

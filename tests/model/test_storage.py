@@ -1,0 +1,75 @@
+import json
+import shutil
+
+import pytest
+
+import credal_jax as cj
+
+
+@pytest.fixture(scope="module")
+def original(default_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved") / "model"
+    default_model.save(folder)
+    return folder
+
+
+@pytest.fixture
+def saved(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "model")
+
+
+def test_a_loaded_model_gives_the_same_rows_under_the_same_names(model, table, tmp_path):
+    wary = model.calibrate(critical="m")
+    wary.save(tmp_path / "model")
+    loaded, test = cj.load(tmp_path / "model"), table.split("test")
+    assert list(loaded.predict(test)) == list(wary.predict(test))
+    clear = loaded.predict([[3, -1, -1, 0, 0, 0, 0, 0], [-1, -1, 3, 0, 0, 0, 0, 0]])
+    assert [row.label for row in clear] == ["z", "m"]
+    assert list(clear[0].probabilities) == ["z", "a", "m"]
+    assert loaded.calibrate(coverage=0.8).id == wary.calibrate(coverage=0.8).id
+
+
+def test_only_a_model_is_replaced_and_only_on_request(paper_model, default_model, saved, tmp_path):
+    (saved / "notes.txt").write_text("mine")
+    with pytest.raises(cj.CredalError, match="--overwrite"):
+        paper_model.save(saved)
+    assert cj.load(saved).id == default_model.id
+    paper_model.save(saved, overwrite=True)
+    assert (cj.load(saved).id, (saved / "notes.txt").read_text()) == (paper_model.id, "mine")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    for other in (tmp_path, saved / "notes.txt"):
+        with pytest.raises(cj.CredalError, match="is not a model"):
+            paper_model.save(other, overwrite=True)
+
+
+def edit(folder, **changes):
+    description = json.loads((folder / "model.json").read_text())
+    (folder / "model.json").write_text(json.dumps(description | changes))
+
+
+def flip_a_byte(folder):
+    file = max(
+        (f for f in folder.rglob("*") if f.is_file() and f.parent.name == "d"),
+        key=lambda f: f.stat().st_size,
+    )
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 0xFF
+    file.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: edit(folder, format_version=2), "format version 2.*Upgrade"),
+        (lambda folder: edit(folder, label_set_cuts=[0, 0, 0]), "damaged"),
+        (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
+        (lambda folder: (folder / "model.json").write_text("[]"), "damaged"),
+        (lambda folder: shutil.rmtree(folder / "checkpoint"), "damaged"),
+        (flip_a_byte, "damaged"),
+        (shutil.rmtree, "no such folder"),
+    ],
+)
+def test_a_damaged_or_newer_model_is_explained(saved, damage, message):
+    damage(saved)
+    with pytest.raises(cj.CredalError, match=message):
+        cj.load(saved)

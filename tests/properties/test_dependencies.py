@@ -1,0 +1,78 @@
+"""Through the whole of `fit`: a thing changes exactly what the routing table says depends on it."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import credal_jax as cj
+from credal_jax.model import fitting
+from credal_jax.training import stages
+from credal_jax.training.plan import make_plan
+from tests.support import SMALL, quietly
+
+
+def products(model, table):
+    """Each group's parameters and outputs, and each calibrator's outputs."""
+    rows = list(model.predict(table.split("test")))
+    parts = [[*row.concepts.values()] for row in rows]
+    leaves = {g: [x.tobytes() for x in jax.tree.leaves(own)] for g, own in model.params.items()}
+    return {
+        "mean": (leaves["mean"], [row.probabilities for row in rows]),
+        "aleatoric": (leaves["aleatoric"], [[c.aleatoric for c in row] for row in parts]),
+        "epistemic": (leaves["epistemic"], [[c.epistemic for c in row] for row in parts]),
+        "label_set": [row.label_set for row in rows],
+        "risk": [row.risk for row in rows],
+    }
+
+
+def shuffled(values, known, generator):
+    """Other values in the same places: which slots have votes is known to every stage."""
+    values = values.copy()
+    for slot in range(values.shape[1]):
+        values[known[:, slot], slot] = generator.permutation(values[known[:, slot], slot])
+    return values
+
+
+@pytest.mark.parametrize(
+    "source", ["votes", "entropy", "calibration_votes", "test_rows", "mean", "aleatoric"]
+)
+@settings(max_examples=2)
+@given(seed=st.integers(0, 1000))
+def test_a_change_reaches_what_is_declared_and_nothing_else(model, table, source, seed):
+    generator, data = np.random.default_rng(seed), table
+    targets_of, initial_variables = fitting.targets_of, stages.initial_variables
+
+    def other_targets(table):
+        targets = targets_of(table)
+        return targets | {source: shuffled(targets[source], table.annotated, generator)}
+
+    def other_start(recipe, group, width):
+        own = initial_variables(recipe, group, width)
+        return own | {
+            "params": jax.tree.map(lambda x: x * (0.9 if group == source else 1), own["params"])
+        }
+
+    with pytest.MonkeyPatch.context() as patch:
+        if source in ("votes", "entropy"):
+            patch.setattr(fitting, "targets_of", other_targets)
+        elif source in ("mean", "aleatoric"):
+            patch.setattr(stages, "initial_variables", other_start)
+        else:
+            splits = np.array(table.splits)
+            rows = splits == "test"
+            if source == "calibration_votes":
+                plan = make_plan(table.groups[: (~rows).sum()], splits[~rows] == "validation")
+                rows = np.isin(np.arange(len(table)), plan.calibrate)
+            votes = shuffled(table.votes, table.annotated & rows[:, None], generator)
+            data = dataclasses.replace(table, votes=votes)
+        extra = {"projection": "none"} if model.config.preset == "paper" else {}
+        other = quietly(cj.fit, data, model.config.preset, **SMALL, **extra)
+    before, after = products(model, table), products(other, table)
+    declared = {
+        name for name in before if name == source or source in model.routing.depends_on(name)
+    }
+    assert {name for name in before if before[name] != after[name]} == declared

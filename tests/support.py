@@ -1,0 +1,87 @@
+"""Synthetic data, and running the command, for several test files."""
+
+import json
+import os
+import subprocess
+import sys
+import warnings
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import credal_jax as cj
+from credal_jax.data.benchmarks import local_file
+
+SMALL = {"hidden": 16, "epochs": 4, "min_steps": 200, "learning_rate": 0.01}
+SMALL_FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]
+
+
+def synthetic_rows(seed=0, train=600, validation=500, test=300, votes=5):
+    """Eight features. The label's classes z, a, m follow the first three; two concepts too."""
+    generator = np.random.default_rng(seed)
+
+    def drawn(classes, logits):
+        return generator.choice(classes, votes, p=softmax(logits)).tolist()
+
+    splits = ["train"] * train + ["validation"] * validation + ["test"] * test
+    return [
+        {
+            "id": f"r{seed}-{i}",
+            "split": split,
+            "features": x.tolist(),
+            "label": drawn(["z", "a", "m"], 3 * x[:3]),
+            "concepts": {
+                "tone": drawn(["calm", "angry"], 3 * x[:2]),
+                "topic": drawn(["food", "staff", "none"], 3 * x[2:5]) if i % 4 else None,
+            },
+        }
+        for i, (split, x) in enumerate(
+            zip(splits, generator.normal(size=(len(splits), 8)), strict=True)
+        )
+    ]
+
+
+def quietly(function, *arguments, **keywords):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", cj.CredalWarning)
+        return function(*arguments, **keywords)
+
+
+def counts(table, slot="label"):
+    """Each item's votes on one slot, by class."""
+    index = [one.name for one in table.slots].index(slot)
+    classes = table.slots[index].classes
+    return [
+        {name: round(n, 4) for name, n in zip(classes, row.tolist(), strict=False) if n}
+        for row in table.votes[:, index]
+    ]
+
+
+def write_lines(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def needs_data(benchmark, filename):
+    path = local_file(benchmark, filename)
+    if path is None:
+        pytest.skip(f"{benchmark}/{filename} is not under CREDAL_JAX_DATA")
+    return path
+
+
+def start(*arguments, **environment):
+    """Python in a new process."""
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {name: str(value) for name, value in environment.items()},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, status=0):
+    out, err = process.communicate(timeout=600)
+    assert process.returncode == status, err
+    return out, err

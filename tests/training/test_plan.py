@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from credal_jax import CredalError
+from credal_jax.training.batches import Shape, chunks, cut
+from credal_jax.training.plan import make_plan
+
+
+@pytest.mark.parametrize(
+    ("train", "validation", "cross_fitted"),
+    [
+        (6000, 1000, False),
+        (6000, 200, False),
+        (6000, 30, False),
+        (6000, 0, False),
+        (800, 200, True),
+        (800, 30, True),
+        (24, 0, True),
+    ],
+)
+def test_no_group_both_chooses_and_calibrates(train, validation, cross_fitted):
+    groups = np.array(
+        [f"t{i // 3}" for i in range(train)] + [f"v{i // 3}" for i in range(validation)]
+    )
+    given = np.arange(len(groups)) >= train
+    plan = make_plan(groups.tolist(), given)
+    trains, chooses, calibrates = (
+        set(groups[rows]) for rows in (plan.train, plan.choose, plan.calibrate)
+    )
+    assert chooses
+    assert calibrates
+    assert not chooses & calibrates
+    assert trains | chooses | calibrates == set(groups)
+    assert (plan.folds is not None) == cross_fitted
+    if cross_fitted:
+        assert len(set(zip(groups[plan.train], plan.folds, strict=True))) == len(trains)
+    else:
+        assert not trains & (chooses | calibrates)
+    assert validation < 100 or given[plan.calibrate].all()
+    backwards = make_plan(groups[::-1].tolist(), given[::-1])
+    assert set(groups[::-1][backwards.calibrate]) == calibrates
+
+
+def test_too_few_groups_are_refused():
+    with pytest.raises(CredalError, match="only 3 different"):
+        make_plan(list("abc") * 50, np.zeros(150, bool))
+
+
+def test_batches_hold_every_token_once():
+    generator = np.random.default_rng(0)
+    tokens = [np.full((n, 1), i, np.float32) for i, n in enumerate(generator.integers(1, 200, 300))]
+    shape, order = Shape.of(tokens, 4), generator.permutation(300)
+    seen = []
+    for inputs, rows in chunks(tokens, cut(tokens, order, shape), shape, 16):
+        for states, owners, lengths, places in zip(*map(np.asarray, inputs), rows, strict=True):
+            assert (states[owners >= 0, 0] == np.repeat(places, lengths)).all()
+            assert lengths[lengths > 0].tolist() == [len(tokens[i]) for i in places[lengths > 0]]
+            seen += places[lengths > 0].tolist()
+    assert seen == order.tolist()
