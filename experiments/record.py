@@ -19,12 +19,10 @@ from credal_jax._atomic import replacing
 from credal_jax.errors import CredalError
 from credal_jax.evaluation.intervals import Figure
 
-RESULTS = Path(__file__).parent / "results"
-
 
 def _commit() -> str:
     described = subprocess.run(
-        ["git", "rev-parse", "--short", "HEAD"], cwd=RESULTS.parent, capture_output=True, text=True
+        ["git", "rev-parse", "--short", "HEAD"], cwd=Path(__file__).parent, capture_output=True, text=True
     )
     return described.stdout.strip() or "unknown"
 
@@ -60,10 +58,6 @@ def write_result(path: Path, results: dict[str, Any]) -> None:
     }
     with replacing(path) as draft:
         draft.write_text(json.dumps(plain(record), indent=1) + "\n", encoding="utf-8")
-
-
-def read_result(name: str) -> dict[str, Any]:
-    return dict(json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8")))
 
 
 def over_seeds(values: Iterable[float]) -> Figure:

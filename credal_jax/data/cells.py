@@ -157,7 +157,8 @@ def vector_of(cell: Any, decimal_comma: bool) -> Float[np.ndarray, " width"]:
     except (TypeError, ValueError, OverflowError):
         vector = np.empty(0, np.float32)
     if vector.ndim != 1 or not vector.size:
-        raise CredalError(f"the features {quoted(cell)} are not a flat list of numbers.")
+        raise CredalError(f"the features {quoted(cell)} are not a flat list of numbers. To use texts in their "
+"place, name that column with --text.")
     if not (np.abs(vector) < 1e15).all():
         position = int(np.argmin(np.abs(vector) < 1e15))
         raise CredalError(

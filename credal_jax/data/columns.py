@@ -66,7 +66,9 @@ class Roles:
 
 def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
     """Takes each role from the options, or else from the column names that are known for it."""
-    named = [x for value in options.given().values() for x in _entries(value)]
+    # The text may be the id or the group as well, and the other three name no column.
+    shared = ("id", "group", "meta", "separator", "sheet", "encoding")
+    named = [x for n, value in options.given().items() if n not in shared for x in _entries(value)]
     taken = {column for entry in named for column in matching(sheet, entry.rpartition("=")[2])}
     hidden = [name for name in sheet.columns if column_key(name) in ("concepts", "meta")]
     hidden += [name for name in sheet.columns if re.fullmatch(vocabulary.LABEL, column_key(name))]

@@ -167,7 +167,8 @@ def _pour(
     # A file may hold the mapped classes already, and one of them may share a raw label's name.
     present = {class_key(name) for k, name in enumerate(source.classes) if votes[:, k].any()}
     raw = {class_key(label): name for label, name in target.mapping}
-    if not source.mapping and (present <= raw.keys() or not present <= becomes.keys()):
+    applied = dict(source.mapping) == dict(target.mapping)
+    if not applied and (present <= raw.keys() or not present <= becomes.keys()):
         becomes |= raw
     for k, label in enumerate(source.classes):
         name = becomes.get(class_key(label), label)

@@ -64,9 +64,12 @@ def locate(name: str, revision: str | None = None) -> Source:
 
 
 def _download(name: str, filename: str, revision: str) -> Path | None:
-    from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub import _CACHED_NO_EXIST, errors, hf_hub_download, try_to_load_from_cache
 
     try:
+        # What a commit lacks it lacks for good, so there is no need to ask the hub again.
+        if revision != "main" and try_to_load_from_cache(name, filename, revision=revision) is _CACHED_NO_EXIST:
+            return None
         return Path(hf_hub_download(name, filename, revision=revision))
     except errors.RemoteEntryNotFoundError:
         return None

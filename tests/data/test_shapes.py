@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import credal_jax as cj
+from credal_jax.data.given import as_table
 from tests.support import counts, quietly, write_lines
 
 EXPECTED = [{"good": 2, "bad": 1}, {"bad": 1}, {"good": 3}]
@@ -229,6 +230,21 @@ def test_classes_are_ordered_merged_renamed_and_dropped():
     ]
     with pytest.raises(cj.CredalError, match="what becomes of '3', '5'"):
         cj.read_votes(rows, classes=[1, 2])
+
+
+def test_classes_can_be_mapped_a_second_time():
+    table = cj.read_votes([{"text": "x", "label": [1, 2, 5]}], classes={1: "a", 2: "b", 5: "c"})
+    assert counts(as_table(table, classes={"label": {"a": "p", "b": "p", "c": "q"}})) == [{"p": 2, "q": 1}]
+
+
+def test_the_text_can_be_the_id(tmp_path):
+    table = read(tmp_path, "id,text,label\n1,x,a\n1,y,b\n2,x,b", id="text")
+    assert (table.texts, counts(table)) == (["x", "y"], [{"a": 1, "b": 1}, {"b": 1}])
+
+
+def test_cells_that_look_like_headers_are_data(tmp_path):
+    content = "was,wer,wie\nitem_1,rater_1,a\nitem_1,rater_2,b"
+    assert counts(read(tmp_path, content, text="was", annotator="wer")) == [{"a": 1, "b": 1}]
 
 
 def test_features_in_one_column_or_many(tmp_path):

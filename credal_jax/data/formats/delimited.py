@@ -63,8 +63,8 @@ def _fit(text: str, delimiter: str) -> tuple[int, float]:
     if not rows:
         return 0, 0
     width, count = collections.Counter(map(len, rows)).most_common(1)[0]
-    known = max(sum(map(vocabulary.is_known, row)) for row in rows)
-    return known, (count / len(rows) + width / 1e4) * (width > 1)
+    known, header_width = max((sum(map(vocabulary.is_known, row)), len(row)) for row in rows)
+    return known, (count / len(rows) + width / 1e4) * (min(width, header_width) > 1)
 
 
 def _quotes_are_text(text: str) -> bool:

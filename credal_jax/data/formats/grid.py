@@ -62,9 +62,11 @@ def _header_index(rows: list[list[Any]]) -> int:
     # A title is narrower than the table. A header may leave the first column unnamed.
     wide = next(i for i, row in enumerate(names) if len(row) >= max(widest - 1, min(widest, 2)))
     for index, count in enumerate(known):
-        if count >= 2 or (count == 1 and index == wide):
+        # Further down, `item_1` and `rater_2` are data, unless a `key, value` title is above.
+        widens = index <= wide or len(names[index]) > len(names[wide]) or len(names[wide]) == 2
+        if (count >= 2 and widens) or (count == 1 and index == wide):
             return index
-    return wide
+    return 0 if [column_key(name) for name in names[0]] == ["text"] else wide
 
 
 def _named(name: str, header: list[Any], columns: list[list[Any]]) -> dict[str, list[Any]]:
