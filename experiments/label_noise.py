@@ -22,7 +22,7 @@ DATA = flags.DEFINE_string("data", "fashion", f"fashion, or {arrays.OWN_ARRAYS}.
 SEEDS = flags.DEFINE_integer("seeds", 3, "How many seeds to average.", lower_bound=1)
 EPOCHS = flags.DEFINE_integer("epochs", 15, "Passes over the training images.")
 NOISE = flags.DEFINE_list("noise", "0.1,0.2,0.3,0.4,0.5", "Shares of the labels to redraw.")
-PUBLISHED = flags.DEFINE_bool("published_size", False, "All images, and the published network.")
+PUBLISHED = flags.DEFINE_bool("published_size", False, "30,000 images, the published network.")
 OUT = flags.DEFINE_string("out", None, "The result file. Its plot goes beside it.", required=True)
 
 _IMAGES, _TEST_IMAGES = 10_000, 2000

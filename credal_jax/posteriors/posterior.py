@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from credal_jax.errors import CredalError
 from credal_jax.losses import task_loss
-from credal_jax.posteriors.networks import Network
+from credal_jax.posteriors.networks import MeanFieldBNN, Network
 from credal_jax.votes import vote_shares
 
 _SAMPLED_AT_ONCE = 1000
@@ -63,7 +63,8 @@ def fit(
       epochs: Passes over the data.
       batch_size: Items in a step.
       learning_rate: Adam's.
-      validation: Inputs and labels. If given, the epoch that predicts them best is kept.
+      validation: Inputs and labels. If given, the epoch that predicts them best is kept, from
+        those after a BNN's warm-up.
     """
     x, votes = _examples(inputs, labels, network.classes)
     held_out = _examples(*validation, network.classes) if validation else None
@@ -75,6 +76,7 @@ def fit(
         params = best = _init(network, start, x[:1])
         moments, least = optax.adam(learning_rate).init(params), math.inf
         for epoch, own in enumerate(keys):
+            warmed = epoch >= epochs / 5
             weight = min(1.0, epoch / (epochs / 5)) / len(x)
             size = min(batch_size, len(x))
             params, moments, loss = _epoch(
@@ -84,8 +86,9 @@ def fit(
                 raise CredalError(
                     f"The loss diverged in epoch {epoch + 1}. Lower the learning_rate."
                 )
-            miss = 0.0
-            if held_out:
+            miss = math.inf
+            # A weight's scale means little until the KL has its full weight.
+            if held_out and (warmed or not isinstance(network, MeanFieldBNN)):
                 p = Posterior(network, (params,)).sample(held_out[0], key=check, count=8).mean(0)
                 miss = float(-np.sum(np.asarray(vote_shares(held_out[1])) * np.log(p + 1e-12)))
             if miss <= least:
