@@ -1,6 +1,8 @@
 """Each command's flags. Settings and column options come from their dataclasses."""
 
 import dataclasses
+import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -64,7 +66,9 @@ def parse(names: Iterable[str], arguments: Sequence[str]) -> tuple[list[str], di
     given = {name: values[name].value for name in values if values[name].present}
     # A list may be one flag with commas or the flag repeated. Each --classes is about one slot.
     joined = {n: ",".join(v) for n, v in given.items() if isinstance(v, list) and n != "classes"}
-    return positional, given | joined
+    # A shell leaves the ~ in --out=~/model alone.
+    paths = {n: os.path.expanduser(given[n]) for n in ("out", "json", "encoder") if n in given}
+    return positional, given | joined | paths
 
 
 def _underscored(argument: str) -> str:
@@ -76,9 +80,15 @@ def parse_classes(entries: Sequence[str]) -> dict[str, dict[str, str]]:
     """`food:1=bad,3=,good` as `{"food": {"1": "bad", "3": "", "good": "good"}}`."""
     classes: dict[str, dict[str, str]] = {}
     for entry in entries:
-        slot, colon, rest = entry.partition(":")
-        if not colon or "," in slot or "=" in slot:
-            slot, rest = "label", entry
-        for label, equals, name in (part.partition("=") for part in rest.split(",")):
-            classes.setdefault(slot, {})[label] = name if equals else label
+        slot, *rest = _divide(entry, ":", 1)
+        if not rest or len(_divide(slot, "[,=]")) > 1:
+            slot, rest = "label", [entry]
+        for part in _divide(rest[0], ","):
+            names = [re.sub(r"\\([,=:])", r"\1", name) for name in _divide(part, "=", 1)]
+            classes.setdefault(slot, {})[names[0]] = names[-1]
     return classes
+
+
+def _divide(text: str, at: str, most: int = 0) -> list[str]:
+    """Splits where no backslash stands in front."""
+    return re.split(rf"(?<!\\){at}", text, maxsplit=most)

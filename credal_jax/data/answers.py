@@ -1,24 +1,27 @@
 """Reading the votes out of a question's columns, row by row."""
 
-import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from credal_jax.data import vocabulary
 from credal_jax.data.cells import (
     Tally,
     label_of,
+    number_of,
     tally_of_counts,
     tally_of_mapping,
     tally_of_shares,
     unpacked,
 )
-from credal_jax.data.columns import Roles, leaf
+from credal_jax.data.columns import NONE, Roles, has_repeats, leaf
 from credal_jax.data.formats.sheet import Sheet
-from credal_jax.data.layout import Question
 from credal_jax.data.names import as_text, class_key, column_key, is_blank, quoted
-from credal_jax.errors import CredalError, warn
+from credal_jax.data.options import ReadOptions
+from credal_jax.data.parsing import make_parser
+from credal_jax.data.question import Question
+from credal_jax.data.table import BINARY
+from credal_jax.errors import CredalError
 
 
 class Choices(NamedTuple):
@@ -34,26 +37,18 @@ Answer = tuple[str | None, Vote]
 Reader = Callable[[int], Iterator[Answer]]
 
 
-def make_reader(sheet: Sheet, roles: Roles, question: Question, separator: str | None) -> Reader:
+def make_reader(sheet: Sheet, roles: Roles, question: Question, options: ReadOptions) -> Reader:
     """A function from a row's position to its answers."""
     nothing = [None] * len(sheet)
     totals = sheet.columns[roles.vote_count] if roles.vote_count else nothing
     columns = [sheet.columns[name] for name in question.columns]
     if question.form in ("counts", "shares"):
-        classes = _class_names(question.columns)
         tally = tally_of_counts if question.form == "counts" else tally_of_shares
-        return lambda row: iter(
-            [
-                (
-                    None,
-                    tally(
-                        zip(classes, (cells[row] for cells in columns), strict=True), totals[row]
-                    ),
-                )
-            ]
-        )
+        by_class = _by_class(question, columns)
+        return lambda row: iter([(None, tally(by_class(row), totals[row]))])
+    weighted = _is_weighted(sheet, roles, question, options)
     sets = question.form == "sets"
-    parsers = [_parser(sheet, name, separator, sets) for name in question.columns]
+    parsers = [make_parser(sheet, name, options.separator, sets) for name in question.columns]
     voters = [_voters(sheet, roles, name, len(columns) > 1) or nothing for name in question.columns]
     # Only where a row is one annotator's does an empty cell show that she was asked.
     asked = sets and roles.annotator is not None and len(columns) == 1
@@ -66,14 +61,49 @@ def make_reader(sheet: Sheet, roles: Roles, question: Question, separator: str |
                     yield _person(who[row]), Choices(frozenset())
             elif sets:
                 yield from _sets(parse(cell), who[row], parse)
+            elif weighted and not isinstance(value := parse(cell), list | dict):
+                yield None, tally_of_counts([(value, totals[row])])
             else:
                 yield from _votes(parse(cell), who[row], totals[row])
 
     return read
 
 
+def _by_class(
+    question: Question, columns: list[list[Any]]
+) -> Callable[[int], Iterable[tuple[Any, Any]]]:
+    """A row's classes with their numbers: from a column each, from a list, or from one share."""
+    if len(columns) > 1:
+        classes = _class_names(question.columns)
+        return lambda row: zip(classes, (cells[row] for cells in columns), strict=True)
+
+    def read(row: int) -> Iterable[tuple[Any, Any]]:
+        cell = unpacked(columns[0][row])
+        if isinstance(cell, list | dict):
+            return cell.items() if isinstance(cell, dict) else enumerate(cell)
+        if is_blank(cell):
+            return ()
+        if question.form == "counts" or number_of(cell) > 1:
+            raise CredalError(f"{quoted(cell)} is not a list of counts, or one share from 0 to 1.")
+        return zip(BINARY, (1 - number_of(cell), number_of(cell)), strict=True)
+
+    return read
+
+
+def _is_weighted(sheet: Sheet, roles: Roles, question: Question, options: ReadOptions) -> bool:
+    """Whether `vote_count` says how many annotators chose each row's label."""
+    if not roles.vote_count or roles.annotator or len(question.columns) > 1:
+        return False
+    if not options.vote_count and has_repeats(sheet, roles.id or roles.text):
+        raise CredalError(
+            f"{sheet.name}: items have several rows. If {roles.vote_count!r} counts the votes for "
+            f"each row's label, pass --vote_count={roles.vote_count}; if not, --vote_count={NONE}."
+        )
+    return bool(options.vote_count)
+
+
 def _person(cell: Any) -> str | None:
-    return as_text(cell).strip().casefold() or None
+    return class_key(as_text(cell)) or None
 
 
 def _votes(value: Any, who: Any, total: Any) -> Iterator[Answer]:
@@ -99,7 +129,9 @@ def _is_by_annotator(cell: dict[str, Any]) -> bool:
     return not all(re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", str(value)) for value in values)
 
 
-def _sets(value: Any, who: Any, parse: Callable[[Any], Any]) -> Iterator[Answer]:
+def _sets(
+    value: Any, who: Any, parse: Callable[[Any], Any], alone: bool = True
+) -> Iterator[Answer]:
     if isinstance(value, dict):
         if not all(isinstance(x, list | str | None) for x in value.values()):
             raise CredalError(
@@ -113,11 +145,13 @@ def _sets(value: Any, who: Any, parse: Callable[[Any], Any]) -> Iterator[Answer]
         people = who if isinstance(who, list) and len(who) == len(value) else [None] * len(value)
         for one, chosen in zip(people, value, strict=True):
             if chosen is not None:
-                yield from _sets(parse(chosen), one, parse)
+                yield from _sets(parse(chosen), one, parse, alone=False)
     else:
         labels = value if isinstance(value, list) else [value]
         chosen = frozenset(label_of(label) for label in labels if not is_blank(label))
-        yield _person(who), Choices(chosen, partial=not isinstance(value, list))
+        # Rows of one label each, from nobody in particular, add up to one set.
+        partial = not isinstance(value, list)
+        yield _person(who) or ("?" if partial and alone else None), Choices(chosen, partial)
 
 
 def _voters(sheet: Sheet, roles: Roles, column: str, wide: bool) -> Sequence[Any] | None:
@@ -131,6 +165,12 @@ def _voters(sheet: Sheet, roles: Roles, column: str, wide: bool) -> Sequence[Any
         paired = wide and number and re.fullmatch(f"({people})_?{number[0]}", column_key(name))
         if paired and not re.match(people, column_key(column)):
             return cells
+    if wide and roles.annotator:
+        raise CredalError(
+            f"{sheet.name}: each row is one annotator's, so {column!r} and the columns like it are "
+            "separate questions. Choose one with --label and name the others in --concepts, or "
+            f"pass --annotator={NONE}."
+        )
     if wide:
         return [f"{POSITIONAL * bool(number)}{column_key(column)}"] * len(sheet)
     return sheet.columns[roles.annotator] if roles.annotator else None
@@ -142,9 +182,7 @@ POSITIONAL = "#"
 
 def _class_names(columns: Sequence[str]) -> list[str]:
     """The columns' names without the words that all of them begin or end with."""
-    if len(columns) < 2:
-        raise CredalError(f"Counts and shares need a column for each class; got {columns[0]!r}.")
-    words = [re.split(r"([\s_.:]+)", column) for column in columns]
+    words = [re.split(r"([\s_:]+|\.(?!\d))", column) for column in columns]
 
     def shared(names: list[list[str]]) -> int:
         """Whole words with their separators, leaving each name at least one."""
@@ -153,60 +191,7 @@ def _class_names(columns: Sequence[str]) -> list[str]:
 
     start = shared(words)
     end = shared([name[start:][::-1] for name in words])
+    # `very_good` and `not_good` end alike, and that is part of their names.
+    affix = re.fullmatch(f"{vocabulary.COUNT}|{vocabulary.SHARE}|label", words[0][-1].casefold())
+    end = end if affix else 0
     return ["".join(name[start : len(name) - end]) for name in words]
-
-
-def _parser(sheet: Sheet, column: str, separator: str | None, sets: bool) -> Callable[[Any], Any]:
-    """Turns a column's text cells into lists or mappings, where that is what they are."""
-    cells = sheet.columns[column]
-    texts = {cell for cell in cells if isinstance(cell, str) and unpacked(cell) is cell}
-    commas = [text for text in texts if "," in text]
-    if separator is None and commas and sheet.decimal_comma:
-        if all(re.fullmatch(r"\s*-?\d+,0+\s*", text) for text in commas):
-            return lambda cell: cell.replace(",", ".") if isinstance(cell, str) else cell
-        if all(re.fullmatch(r"\s*-?\d+,\d+\s*", text) for text in commas):
-            raise CredalError(
-                f"{sheet.name}, column {column!r}: {quoted(min(commas))} could be a decimal or "
-                "two votes. Pass --separator=none for a decimal, or --separator=, for votes."
-            )
-    divider = separator or _find_separator(sheet, column, texts, sets)
-    lists = [cell for cell in map(unpacked, cells[:2000]) if isinstance(cell, list) and cell[1:]]
-    if not sets and len(lists) >= 10 and not any(map(_repeats, lists)):
-        warn(
-            f"{sheet.name}: no list in {column!r} repeats a label. They were read as the votes of "
-            f"annotators who never agree. If they are sets of labels, pass --multi_label={column}."
-        )
-
-    @functools.lru_cache(4096)
-    def parse_text(text: str) -> Any:
-        value = unpacked(text)
-        if value is text and divider not in (None, "none") and divider in text:  # type: ignore[operator]
-            return text.split(divider)
-        return value
-
-    return lambda cell: parse_text(cell) if isinstance(cell, str) else unpacked(cell)
-
-
-def _repeats(votes: list[Any]) -> bool:
-    return len({class_key(str(vote)) for vote in votes}) < len(votes)
-
-
-def _find_separator(sheet: Sheet, column: str, texts: set[str], sets: bool) -> str | None:
-    """`a,b,a` is votes, since a label repeats. `Yes, sure` is one class. `a,b` may be a set."""
-    for separator in ",;|":
-        lists = [text.split(separator) for text in sorted(texts) if separator in text]
-        if lists and (sets or any(map(_repeats, lists))):
-            return separator
-        wholes = [[class_key(part) for part in text.split(separator)] for text in texts]
-        uses: dict[str, set[tuple[str, ...]]] = {}
-        for parts in wholes:
-            for part in parts:
-                uses.setdefault(part, set()).add(tuple(parts))
-        for parts in lists:
-            if all(len(uses[class_key(part)]) > 1 for part in parts):
-                raise CredalError(
-                    f"{sheet.name}, column {column!r}: {quoted(separator.join(parts))} could be a "
-                    f"set of labels (pass --multi_label={column}), several annotators' votes "
-                    f"(--separator='{separator}') or the name of one class (--separator=none)."
-                )
-    return None

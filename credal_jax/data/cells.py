@@ -28,9 +28,14 @@ def unpacked(cell: Any) -> Any:
     """A list or a mapping that was saved as text, as itself. Any other cell is left alone."""
     if isinstance(cell, np.ndarray):
         return cell.tolist()
-    if not isinstance(cell, str) or cell.lstrip()[:1] not in ("[", "{"):
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("[", "{", "(", "Counter(")):
         return cell
-    text = cell.strip()
+    # Python prints NumPy's scalars, counters and missing values in forms that it cannot read back.
+    text = re.sub(r"np\.\w+\(([^()]*)\)", r"\1", re.sub(r"^Counter\((.*)\)$", r"\1", cell.strip()))
+    if text.startswith(("[", "(")):
+        text = re.sub(
+            r"(?<=[\[(,\s])(nan|<NA>)(?=\s*[,\])])", "NaN" if "'" not in text else "None", text
+        )
     # NumPy prints a list without commas, which Python would read as one long string.
     if re.fullmatch(r"\[('[^']*'\s+)+'[^']*'\]", text):
         return re.findall(r"'([^']*)'", text)
@@ -39,11 +44,11 @@ def unpacked(cell: Any) -> Any:
             value = parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
-        return list(value) if isinstance(value, set | tuple) else value
+        if isinstance(value, list | dict | set | tuple):
+            return value if isinstance(value, dict) else list(value)
     if re.fullmatch(r"\[[^\[\]]*(,[^\[\]]*|\d\.?\s+[-\d][-+\de.\s]*)\]", text):
-        return [
-            part.strip() for part in re.split("," if "," in text else r"\s+", text[1:-1].strip())
-        ]
+        parts = re.split("," if "," in text else r"\s+", text[1:-1].strip())
+        return [None if part.strip() == "NaN" else part.strip(" '\"") for part in parts]
     return cell
 
 
@@ -150,15 +155,19 @@ def vector_of(cell: Any, decimal_comma: bool) -> Float[np.ndarray, " width"]:
         spaced = decimal_comma and re.search(r"\d[;\s]+[-\d]", value)
         value = re.split(r"[;\s]+" if spaced else r"[,;\s]+", value.strip())
     if isinstance(value, list):
-        value = [x.replace(",", ".") if isinstance(x, str) else x for x in value]
+        value = [
+            None if is_blank(x) else x.replace(",", ".") if isinstance(x, str) else x for x in value
+        ]
     try:
         with np.errstate(over="ignore"):
             vector = np.asarray(value, np.float32)
     except (TypeError, ValueError, OverflowError):
         vector = np.empty(0, np.float32)
     if vector.ndim != 1 or not vector.size:
-        raise CredalError(f"the features {quoted(cell)} are not a flat list of numbers. To use texts in their "
-"place, name that column with --text.")
+        raise CredalError(
+            f"the features {quoted(cell)} are not a flat list of numbers. To use texts in their "
+            "place, name that column with --text."
+        )
     if not (np.abs(vector) < 1e15).all():
         position = int(np.argmin(np.abs(vector) < 1e15))
         raise CredalError(

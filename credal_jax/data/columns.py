@@ -11,6 +11,9 @@ from credal_jax.data.names import column_key, listed
 from credal_jax.data.options import ReadOptions
 from credal_jax.errors import CredalError
 
+# As a flag's value, it turns detection off.
+NONE = "none"
+
 
 def leaf(column: str) -> str:
     """The key of a nested column's last part."""
@@ -80,7 +83,7 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
 
     def one(role: str, tiers: Sequence[str], nested: bool = False) -> str | None:
         if given := getattr(options, role):
-            return required(sheet, _entries(given), role)[0]
+            return None if given == NONE else required(sheet, _entries(given), role)[0]
         for key in (column_key, leaf) if nested else (column_key,):
             for tier in tiers:
                 found = [name for name in free if re.fullmatch(tier, key(name))]
@@ -105,19 +108,30 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
             "Name one with --text (or vectors with --features), or add a header row."
         )
     annotator = one("annotator", vocabulary.ANNOTATOR)
-    vote_count = one("vote_count", ())
+    # In a file of annotations, `id` beside `item_id` numbers the rows.
+    first, second, *rest = vocabulary.ID
+    item = one("id", (second, first, *rest) if annotator else vocabulary.ID)
+    counted = [] if options.vote_count else _vote_counts(sheet, free)
     return Roles(
         text=text,
         text_pair=one("text_pair", vocabulary.TEXT_PAIR, nested=True) if text else None,
         features=tuple(features),
-        id=one("id", vocabulary.ID),
+        id=item,
         group=one("group", vocabulary.GROUP, nested=True),
         split_column=one("split_column", vocabulary.SPLIT, nested=True),
         annotator=annotator,
-        vote_count=vote_count or next(iter(_vote_counts(sheet, free)), None),
-        slot_column=one("slot_column", vocabulary.SLOT if annotator else ()),
+        vote_count=one("vote_count", ()) or next(iter(counted), None),
+        slot_column=one(
+            "slot_column", vocabulary.SLOT if annotator or has_repeats(sheet, item) else ()
+        ),
         meta=tuple(required(sheet, options.meta, "meta") or matching(sheet, "meta")),
     )
+
+
+def has_repeats(sheet: Sheet, column: str | None) -> bool:
+    """Whether a good part of the rows repeat an earlier row's value."""
+    cells = sheet.filled(column) if column else []
+    return len(set(map(str, cells))) < 0.8 * len(cells)
 
 
 def _entries(value: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -125,10 +139,13 @@ def _entries(value: str | tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _vote_counts(sheet: Sheet, free: list[str]) -> list[str]:
-    """`votes` is also a name for the votes themselves, so look at what the column holds."""
-    return [
-        name
-        for name in free
-        if re.fullmatch(vocabulary.VOTE_COUNT, column_key(name))
-        and all(re.fullmatch(r"\d+([.,]0+)?", str(cell).strip()) for cell in sheet.filled(name))
-    ]
+    """`votes` may be the votes themselves and `n` a class, so look at what the columns hold."""
+
+    def whole(name: str) -> bool:
+        return all(re.fullmatch(r"\d+([.,]0+)?", str(x).strip()) for x in sheet.filled(name))
+
+    def has_shares(name: str) -> bool:
+        return any(re.fullmatch(r"0?[.,]\d+|[\d.,]+%", str(x)) for x in sheet.columns[name][:1000])
+
+    found = [n for n in free if re.fullmatch(vocabulary.VOTE_COUNT, column_key(n)) and whole(n)]
+    return [n for n in found if column_key(n) != "n" or any(map(has_shares, sheet.columns))]

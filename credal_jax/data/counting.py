@@ -15,10 +15,8 @@ from credal_jax.data.formats.sheet import Sheet
 from credal_jax.data.items import Item, identity
 from credal_jax.data.names import class_key, class_order, column_key, listed, quoted
 from credal_jax.data.options import Classes
-from credal_jax.data.table import LABEL, Slot, VoteTable, class_mask, regroup_classes
+from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable, class_mask, regroup_classes
 from credal_jax.errors import CredalError
-
-BINARY = ("no", "yes")
 
 
 class _Column:
@@ -184,7 +182,8 @@ def declare_classes(table: VoteTable, declared: Mapping[str, Classes]) -> VoteTa
         if missed := [label for label in slot.classes if class_key(label) not in covered]:
             raise CredalError(
                 f"--classes does not say what becomes of {listed(missed)} in {slot.name}. "
-                f"List each, merge it ({missed[0]}=CLASS) or drop its votes ({missed[0]}=)."
+                "List each, merge it (LABEL=CLASS) or drop its votes (LABEL=). Put a backslash "
+                "before a comma, = or : in a name."
             )
         names = tuple(dict.fromkeys(value for value in mapping.values() if value is not None))
         slots[column_key(name)] = Slot(slot.name, names, tuple(mapping.items()))

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,9 @@ from credal_jax.data.answers import POSITIONAL, Answer, Choices, Vote, make_read
 from credal_jax.data.cells import Tally, unpacked, vector_of
 from credal_jax.data.columns import Roles
 from credal_jax.data.formats.sheet import Sheet
-from credal_jax.data.layout import Question
 from credal_jax.data.names import as_text, column_key, is_blank, listed, quoted, split_name
+from credal_jax.data.options import ReadOptions
+from credal_jax.data.question import Question
 from credal_jax.data.table import LABEL, Text
 from credal_jax.errors import CredalError
 
@@ -47,9 +49,9 @@ class Gatherer:
         self._rows_before = self._cast = self._repeated = self._changed = 0
 
     def add(
-        self, sheet: Sheet, roles: Roles, questions: Sequence[Question], separator: str | None
+        self, sheet: Sheet, roles: Roles, questions: Sequence[Question], options: ReadOptions
     ) -> None:
-        readers = [(q, make_reader(sheet, roles, q, separator)) for q in questions]
+        readers = [(q, make_reader(sheet, roles, q, options)) for q in questions]
         slot_cells = sheet.columns[roles.slot_column] if roles.slot_column else None
         for question in questions:
             if not slot_cells or question.slot != LABEL:
@@ -103,18 +105,20 @@ class Gatherer:
             return None
         content, given_id = _content(sheet, roles, row), cell(roles.id)
         # With no id, rows that name their annotators are one item if their texts are the same.
-        name = given_id or (identity(content),) if given_id or roles.annotator else None
+        name: Any = given_id.removesuffix(".0")
+        if not name and roles.annotator and identity(content):
+            name = (identity(content),)
         # Ids may restart in each split; a row that names no split belongs to any.
         known = self._by_name.setdefault(name, {}) if name else {}
         item = known.get(split) or next((known[s] for s in known if not s or not split), None)
         if item is None:
             meta = _meta(sheet, roles, row)
-            item_id = given_id or str(self._rows_before + row)
+            item_id = given_id or f"{'row-' * bool(roles.id)}{self._rows_before + row}"
             item = Item(item_id, content, split, cell(roles.group), meta, (sheet, row), {})
             self.items.append(item)
             known[split] = item
             return item
-        if item.content is not content and identity(item.content) != identity(content):
+        if item.content is not content and not _same(item.content, content):
             if isinstance(item.content, str) and is_blank(item.content):
                 item.content = content
             elif not (isinstance(content, str) and is_blank(content)):
@@ -129,12 +133,9 @@ class Gatherer:
         return item
 
     def _record(self, votes: dict[str | int, Vote], answers: list[Answer]) -> None:
-        positional = [who for who, _ in answers if who and who.startswith(POSITIONAL)]
-        if any(who in votes for who in positional):
-            # The same row again, or new votes that happen to sit in the same columns.
-            if all(votes.get(who or "") == vote for who, vote in answers):
-                self._repeated += len(answers)
-                return
+        positional = [(who, vote) for who, vote in answers if who and who.startswith(POSITIONAL)]
+        # A row that contradicts an earlier one is not that row again, but other people's votes.
+        if any(votes.get(who, vote) != vote for who, vote in positional):
             answers = [(None, vote) for _, vote in answers]
         for who, vote in answers:
             self._cast += 1
@@ -172,6 +173,13 @@ def _text(cell: Any) -> str:
         raise CredalError(f"the text has more than {limits.ROW_CHARACTERS} characters. Shorten it.")
     # JSON can hold half of a surrogate pair, as when an emoji was cut; UTF-8 cannot.
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def _same(a: Content, b: Content) -> bool:
+    """Some systems store an accent apart from its letter."""
+    if isinstance(a, str) and isinstance(b, str):
+        a, b = (unicodedata.normalize("NFC", text) for text in (a, b))
+    return identity(a) == identity(b)
 
 
 def identity(content: Content) -> bytes:

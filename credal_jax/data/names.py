@@ -42,14 +42,16 @@ def as_text(cell: Any) -> str:
 def column_key(name: str) -> str:
     """`Label 1`, ` label-1` and `label_1` are one header, as are `WorkerId` and `worker_id`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))
-    return re.sub(r"[\s_#\-\u200b\ufeff]+", "_", spaced.casefold()).strip("_")
+    # A hyphen is a space, unless it is the sign of a number, as in `count_-1`.
+    spaced = re.sub(r"(?<=[^\s_])-|-(?!\d)", "_", spaced)
+    return re.sub(r"[\s_#\u200b\ufeff]+", "_", spaced.casefold()).strip("_")
 
 
 @functools.lru_cache(4096)
 def class_name(spelling: str) -> str:
-    """A label without stray spaces, and `1.0` as `1`."""
+    """A label without stray spaces, and `1.0` and `+1` as `1`."""
     name = " ".join(unicodedata.normalize("NFC", re.sub("[\u200b\ufeff]", "", spelling)).split())
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+    return re.sub(r"^(?:\+(?=\d))?(-?\d+)(\.0*)?$", r"\1", name)
 
 
 def class_key(spelling: str) -> str:

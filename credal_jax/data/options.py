@@ -1,7 +1,7 @@
 """What a user can say about a file, where detection is not enough."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from credal_jax.errors import CredalError
@@ -28,12 +28,12 @@ class ReadOptions:
     concepts: tuple[str, ...] = _option("The concepts, each as COLUMN or NAME=COLUMNS.", ())
     counts: tuple[str, ...] = _option("Columns of counts, one per class, as [SLOT=]COLUMN.", ())
     shares: tuple[str, ...] = _option("Columns of shares, one per class, as [SLOT=]COLUMN.", ())
-    vote_count: str | None = _option("The column with the number of votes behind the shares.")
+    vote_count: str | None = _option("The column with the number of votes behind a share or label.")
     multi_label: tuple[str, ...] = _option("Columns in which each vote is a set of labels.", ())
     slot_column: str | None = _option("The column that says which slot a row's vote is for.")
     separator: str | None = _option("What divides the votes in a cell, or 'none'.")
     meta: tuple[str, ...] = _option("Columns to pass through to the predictions.", ())
-    sheet: str | None = _option("The worksheet to read.")
+    sheet: tuple[str, ...] = _option("The worksheets to read.", ())
     encoding: str | None = _option("The file's text encoding, if not UTF or Windows-1252.")
 
     @classmethod
@@ -51,7 +51,11 @@ class ReadOptions:
             elif value is True:
                 raise CredalError(f"{name} takes the name of a column, as in {name}='labels'.")
             else:
-                parts = value.split(",") if isinstance(value, str) else value
+                parts = (
+                    value
+                    if isinstance(value, Iterable) and not isinstance(value, str)
+                    else str(value).split(",")
+                )
                 values[name] = tuple(str(part).strip() for part in parts if str(part).strip())
         return cls(**values)
 

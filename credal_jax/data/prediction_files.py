@@ -32,7 +32,7 @@ def write_rows(rows: Iterable[Row], path: str | os.PathLike[str]) -> None:
     """Writes the whole file or none of it."""
     write = {".jsonl": _write_lines, ".csv": _write_csv, ".parquet": _write_parquet}
     writer = write[check_suffix(path)]
-    with replacing(Path(path)) as draft:
+    with replacing(Path(path).expanduser()) as draft:
         writer(rows, draft)
 
 

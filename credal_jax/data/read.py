@@ -6,17 +6,21 @@ from typing import Any
 
 from credal_jax.data.cells import unpacked
 from credal_jax.data.checks import cautions
-from credal_jax.data.columns import Roles, find_roles, is_inside, matching
+from credal_jax.data.columns import NONE, Roles, find_roles, is_inside, matching
 from credal_jax.data.counting import count_votes, declare_classes
 from credal_jax.data.formats.sheet import Sheet, unnest
 from credal_jax.data.formats.sources import read_sheets
 from credal_jax.data.items import Gatherer
-from credal_jax.data.layout import Question, family, find_questions
+from credal_jax.data.layout import family, find_questions
 from credal_jax.data.names import listed
 from credal_jax.data.options import Classes, ReadOptions
+from credal_jax.data.question import Question
 from credal_jax.data.table import LABEL, VoteTable
 from credal_jax.data.tools import from_tool
 from credal_jax.errors import CredalError, warn
+
+_SLOTS = ("label", "counts", "shares", "multi_label")
+_INPUTS = ("text", "features")
 
 
 def read_votes(
@@ -52,24 +56,23 @@ def read_table(
     title: str | None = None,
 ) -> VoteTable:
     """`remembered` options apply where their columns exist. `votes=False` reads the items alone."""
-    sheets = read_sheets(source, options)
+    sheets = [_prepared(sheet, title) for sheet in read_sheets(source, options)]
     gatherer, notes = Gatherer(votes=votes), []
-    for raw in sheets:
-        raw.name = title or raw.name
-        if not len(raw):
-            raise CredalError(f"{raw.name} has no rows of data.")
-        for name in matching(raw, "concepts"):  # A table saved as CSV holds them as text.
-            raw.columns[name] = [unpacked(cell) for cell in raw.columns[name]]
-        sheet = from_tool(raw)
-        unnest(sheet)
-        chosen = _fill_in(sheet, _fill_in(sheet, options, remembered), sheet.hints)
+    for sheet in sheets:
+        chosen = _options_for(sheet, sheets, options, remembered or ReadOptions())
         roles = find_roles(sheet, chosen)
         questions = find_questions(sheet, roles, chosen) if votes else []
-        gatherer.add(sheet, roles, questions, chosen.separator)
-        notes += [f"{sheet.name}: {len(raw)} rows", *_understood(sheet, roles, questions)]
+        gatherer.add(sheet, roles, questions, chosen)
+        notes += [
+            f"{sheet.name}: {len(set(sheet.places))} rows",
+            *_understood(sheet, roles, questions),
+        ]
     notes += gatherer.notes()
     if not gatherer.items:
-        raise CredalError(f"No rows are left: {'; '.join(gatherer.notes())}. See --split_column.")
+        raise CredalError(
+            f"No rows are left: {'; '.join(gatherer.notes())}. If that is no split, pass "
+            "--split_column=none."
+        )
     table = count_votes(gatherer.items, gatherer.slots.values())
     if classes:
         table = declare_classes(table, _by_slot(classes, table))
@@ -85,24 +88,63 @@ def _by_slot(classes: Any, table: VoteTable) -> Mapping[str, Classes]:
     return classes if nested or names & classes.keys() else {LABEL: classes}
 
 
-def _fill_in(sheet: Sheet, options: ReadOptions, fallback: ReadOptions | None) -> ReadOptions:
-    def exists(entry: str) -> bool:
-        pattern = entry.rpartition("=")[2]
-        return bool(matching(sheet, pattern) or family(sheet, pattern)) or entry == "none"
+def _prepared(sheet: Sheet, title: str | None) -> Sheet:
+    sheet.name = title or sheet.name
+    if not len(sheet):
+        raise CredalError(f"{sheet.name} has no rows of data.")
+    for name in matching(sheet, "concepts"):  # A table saved as CSV holds them as text.
+        sheet.columns[name] = [unpacked(cell) for cell in sheet.columns[name]]
+    sheet = from_tool(sheet)
+    unnest(sheet)
+    return sheet
 
-    found: dict[str, Any] = {}
-    for name, value in fallback.given().items() if fallback else ():
-        if name in ("label", "counts", "shares", "multi_label") and options.names_slots:
-            continue
-        if name in ("text", "features") and (options.text or options.features):
-            continue
-        if name == "concepts" and options.label and fallback is sheet.hints:
-            continue
-        if isinstance(value, tuple):
-            found[name] = tuple(filter(exists, value))
-        elif name == "separator" or exists(value):
-            found[name] = value
-    return ReadOptions(**found | options.given())
+
+def _has(sheet: Sheet, entry: str) -> bool:
+    pattern = entry.rpartition("=")[2]
+    return entry == NONE or bool(matching(sheet, pattern) or family(sheet, pattern))
+
+
+def _options_for(
+    sheet: Sheet, sheets: list[Sheet], given: ReadOptions, remembered: ReadOptions
+) -> ReadOptions:
+    """The given options, then remembered ones whose columns are here, then the tool's own."""
+    chosen: dict[str, Any] = {}
+    for name, value in remembered.given().items():
+        overruled = (
+            given.names_slots
+            if name in _SLOTS
+            else name in _INPUTS and (given.text or given.features)
+        )
+        if isinstance(value, tuple) and not overruled:
+            chosen[name] = tuple(entry for entry in _rejoined(sheet, value) if _has(sheet, entry))
+        elif not overruled and (name == "separator" or _has(sheet, value)):
+            chosen[name] = value
+    for name, value in given.given().items():
+        chosen[name] = _rejoined(sheet, value) if isinstance(value, tuple) else value
+        if name in (*_SLOTS, "concepts"):
+            # A slot needs its columns in one of the files; a test file may have no labels.
+            elsewhere = {e for e in chosen[name] if any(_has(other, e) for other in sheets)}
+            chosen[name] = tuple(e for e in chosen[name] if _has(sheet, e) or e not in elsewhere)
+    if given.label and not chosen["label"]:
+        chosen["label"] = (NONE,)
+    options = ReadOptions(**chosen)
+    if sheet.yes_or_no and not (options.names_slots or given.names_slots):
+        asked = {question for other in sheets if other.yes_or_no for question in other.questions}
+        chosen["label" if len(asked) == 1 else "concepts"] = sheet.questions
+    return ReadOptions(**chosen)
+
+
+def _rejoined(sheet: Sheet, entries: tuple[str, ...]) -> tuple[str, ...]:
+    """Puts a column's name together again, where a list was divided at its commas."""
+    for end in range(min(len(entries), 8), 1, -1):
+        for joined in (", ".join(entries[:end]), ",".join(entries[:end])):
+            if (
+                "*" not in joined
+                and matching(sheet, joined.rpartition("=")[2])
+                and not _has(sheet, entries[0])
+            ):
+                return (joined, *_rejoined(sheet, entries[end:]))
+    return (entries[0], *_rejoined(sheet, entries[1:])) if 1 < len(entries) < 100 else entries
 
 
 def _understood(sheet: Sheet, roles: Roles, questions: list[Question]) -> list[str]:

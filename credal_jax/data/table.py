@@ -10,9 +10,10 @@ from jaxtyping import Bool, Float, Int
 
 from credal_jax.data.names import SPLITS, class_key, column_key, listed, split_name
 from credal_jax.data.options import ReadOptions
-from credal_jax.errors import CredalError, warn
+from credal_jax.errors import CredalError
 
 LABEL = "label"
+BINARY = ("no", "yes")
 
 Text = str | tuple[str, str]
 
@@ -132,7 +133,7 @@ class VoteTable:
 def regroup_classes(table: VoteTable, slots: Sequence[Slot]) -> VoteTable:
     """The table's votes under other slots, matched by name and passed through their mappings.
 
-    A label that a slot does not know becomes a further class at its end, with a warning.
+    A label that a slot does not know becomes a further class at its end.
     """
     found = {column_key(slot.name): index for index, slot in enumerate(table.slots)}
     grown, blocks = [], []
@@ -143,8 +144,6 @@ def regroup_classes(table: VoteTable, slots: Sequence[Slot]) -> VoteTable:
         if index is not None:
             exact[:, position] = table.exact[:, index]
             _pour(table.slots[index], table.votes[:, index], slot, block)
-        if unseen := list(block)[len(slot.classes) :]:
-            warn(f"{slot.name}: the model has no class {listed(unseen)}, and cannot predict it.")
         grown.append(dataclasses.replace(slot, classes=tuple(block)))
         blocks.append(block)
     votes = np.zeros((len(table), *class_mask(grown).shape), np.float32)

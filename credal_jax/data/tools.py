@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from credal_jax.data.cells import unpacked
-from credal_jax.data.counting import BINARY
 from credal_jax.data.formats.sheet import Sheet, sheet_of_records
 from credal_jax.data.names import as_text, column_key, is_blank
-from credal_jax.data.options import ReadOptions
+from credal_jax.data.table import BINARY
 from credal_jax.errors import CredalError
 
 Record = dict[str, Any]
@@ -57,11 +56,7 @@ def from_tool(sheet: Sheet) -> Sheet:
     result.split, result.questions = sheet.split, tuple(questions)
     result.notes = [*sheet.notes, f"read as an export of {tool}"]
     result.notes += [f"left out {count} {what}" for what, count in left_out.items()]
-    if tool == "Prodigy" and "label" in sheet.columns and "accept" not in questions:
-        binary = tuple(questions)
-        result.hints = (
-            ReadOptions(label=binary) if len(binary) == 1 else ReadOptions(concepts=binary)
-        )
+    result.yes_or_no = tool == "Prodigy" and "accept" not in questions
     return result
 
 
@@ -122,7 +117,8 @@ def _label_studio(task: Record) -> Iterator[_Work]:
 
 
 def _prodigy(task: Record) -> Iterator[_Work]:
-    item = {name: task[name] for name in ("text", "split", "group", "meta", "id") if name in task}
+    own = ("label", "answer", "accept", "options", "spans", "tokens", "config", "score")
+    item = {name: x for name, x in task.items() if name not in own and not name.startswith("_")}
     who = task.get("_annotator_id") or task.get("_session_id")
     if task.get("spans") and not task.get("options"):
         raise CredalError("it marks spans. Only labels and choices for whole texts are read.")
@@ -140,6 +136,15 @@ def _prodigy(task: Record) -> Iterator[_Work]:
         yield _Work(item, who, {"accept": task["accept"]})
 
 
+def _chosen(answer: Any) -> Any:
+    """A classifier element gives a label or labels; radio buttons give true or false for each."""
+    if not isinstance(answer, dict):
+        return answer
+    return answer.get(
+        "label", answer.get("labels", [name for name, on in answer.items() if on is True])
+    )
+
+
 def _mturk(row: Record) -> Iterator[_Work]:
     def fields(prefix: str) -> Record:
         return {n[len(prefix) :]: x for n, x in row.items() if n.casefold().startswith(prefix)}
@@ -149,9 +154,7 @@ def _mturk(row: Record) -> Iterator[_Work]:
     # Crowd elements put all their answers into one JSON cell.
     for form in unpacked(answers.pop("taskAnswers", None)) or ():
         for name, value in form.items():
-            answers[name] = (
-                value.get("label", value.get("labels")) if isinstance(value, dict) else value
-            )
+            answers[name] = _chosen(value)
     status = as_text(cell.get("assignment_status")).strip().casefold()
     rejected = status == "rejected" or not is_blank(cell.get("reject"))
     # No HIT id: the same text may have been posted in several batches.

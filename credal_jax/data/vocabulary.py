@@ -8,7 +8,8 @@ from credal_jax.data.names import column_key
 TEXT = (
     "text",
     "sentence1|sentence_1|text1|text_1|text_a|premise|question1",
-    r"sentence|review|content|body|message|tweet|post|document|utterance|texts|\w+_text",
+    r"sentence|review|content|body|message|tweet|post|document|utterance|texts"
+    r"|(?!label|class|category|answer|sentiment)\w+_text",
     "comment|description|question|prompt|post_tokens|tokens",
 )
 TEXT_PAIR = ("text_pair", "sentence2|sentence_2|text2|text_2|text_b|hypothesis|question2")
@@ -22,7 +23,7 @@ GROUP = ("group", "group_id")
 SPLIT = ("split", "partition")
 _PERSON = "annotator|rater|worker|coder|labell?er|judge"
 ANNOTATOR = (f"({_PERSON})_?id", f"({_PERSON})(_name)?|completed_by")
-VOTE_COUNT = "(n|num)_(votes|annotators|raters)|vote_count|total_votes|votes|n|total"
+VOTE_COUNT = "(n|num)_(votes|annotators|raters)|vote_count|total_votes|votes|count|n|total"
 SLOT = ("slot|aspect|concept",)
 
 LABEL = (
@@ -33,7 +34,10 @@ LABEL = (
 NUMBERED = r"(?P<stem>.*?\D)_?(?P<member>\d+)"
 PERSON = rf"({_PERSON})s?"
 LETTERED = r"(?P<stem>.+)_(?P<member>[a-z])"
-NOT_A_PERSON = "id|ids|name|age|gender|race|country|count|notes?|comments?|confidence|agreement"
+NOT_A_PERSON = (
+    "id|ids|no|number|email|group|time|name|age|"
+    "gender|race|country|count|notes?|comments?|confidence|agreement"
+)
 # A column per class: `count_positive`, `positive_votes`, `p_positive`.
 COUNT = "counts?|votes?|n|num"
 SHARE = "shares?|p|prob|probability|frac|fraction|pct|percent"

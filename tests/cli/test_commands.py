@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import credal_jax as cj
+from credal_jax.cli.flags import parse, parse_classes
 from credal_jax.cli.main import main
 from credal_jax.data.synthetic import synthetic_reviews
 from tests.support import SMALL_FLAGS, finish, start
@@ -157,6 +158,15 @@ def test_a_mistake_exits_with_two_and_one_message(job, monkeypatch, capsys, comm
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
+
+
+def test_awkward_class_names_and_a_home_folder_in_flags(monkeypatch):
+    assert parse_classes([r"<\=5=low,Yes\, sure", r"food:a\:b=c"]) == {
+        "label": {"<=5": "low", "Yes, sure": "Yes, sure"},
+        "food": {"a:b": "c"},
+    }
+    monkeypatch.setenv("HOME", "/home/someone")
+    assert parse(["out"], ["--out=~/model"])[1] == {"out": "/home/someone/model"}
 
 
 def test_help_and_inspect_do_not_load_jax(job):

@@ -127,6 +127,17 @@ def test_a_tsv_file_that_quotes_nothing(tmp_path):
     assert cj.read_votes(path).texts == ['"Hi', "you", 'there"']
 
 
+def test_merged_cells_and_a_worksheet_for_each_annotator(tmp_path):
+    grid = [["id", "text", "label"], [1, "x", "a"], [None, None, "b"]]
+    path = saved(tmp_path, "d.xlsx", as_workbook(Ann=grid, Bo=grid[:2]))
+    book = openpyxl.load_workbook(path)
+    for area in ("A2:A3", "B2:B3"):
+        book["Ann"].merge_cells(area)
+    book.save(path)
+    assert counts(cj.read_votes(path, sheet="Ann,Bo")) == [{"a": 2, "b": 1}]
+    assert "worksheets not read: 'Bo'" in str(cj.read_votes(path, sheet="Ann"))
+
+
 def test_case_does_not_make_a_new_class():
     table = cj.read_votes([{"text": "x", "label": ["Good", "good", "good ", "GOOD", "very  bad"]}])
     assert counts(table) == [{"good": 4, "very bad": 1}]

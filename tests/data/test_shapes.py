@@ -19,6 +19,13 @@ LAYOUTS = {
     "wide, named": "text,rater_ann,rater_bo,rater_cy\nx,good,bad,good\ny,,bad,\nz,good,good,good",
     "wide, numbered people": "text,annotator1,annotator2,annotator3\nx,good,bad,good\ny,,bad,\nz,good,good,good",
     "wide, with who": "text,annotator_1,label_1,annotator_2,label_2,annotator_3,label_3\nx,a,good,b,bad,c,good\ny,d,bad,,,,\nz,a,good,b,good,c,good",
+    "row ids": "id,item_id,rater,text,label\n1,1,7,x,good\n2,1.0,8,x,bad\n3,1,9,x,good\n4,1,7.0,x,good\n5,2,7,y,bad\n6,3,7,z,good\n7,3,8,z,good\n8,3,9,z,good",
+    "filled in later": "id,text,label_1,label_2,label_3\n1,x,good,bad,\n2,y,bad,,\n3,z,good,good,good\n1,x,good,bad,good",
+    "with a total": "text,count_good,count_bad,count_total\nx,2,1,3\ny,0,1,1\nz,3,0,3",
+    "as pandas prints": "text,label\nx,\"('good', 'bad', 'good')\"\ny,\"['bad', nan]\"\nz,Counter({'good': np.int64(3)})",
+    "spaces": "text,label\nx,good bad good\ny,bad\nz,good good good",
+    "counts in a cell": "text,label\nx,good:2;bad:1\ny,bad:1\nz,good:3",
+    "label's name": "comment,label,label_text,annotator_email\nx,good|bad|good,a,a\ny,bad,b,b\nz,good|good|good,a,a",
     "other counts": "text,like_count,reply_count,labels\nx,0,7,good|bad|good\ny,3,0,bad\nz,9,2,good|good|good",
     "counts": "text,count_good,count_bad\nx,2,1\ny,,1\nz,3,0",
     "counts, suffix": "text,good_votes,bad_votes\nx,2.0,1\ny,0,1\nz,3,0",
@@ -115,6 +122,21 @@ def test_a_row_for_each_question(tmp_path):
         ),
         ("text,joy,anger\nx,1,1\ny,0,1\nz,0,0", "multi-label: --concepts=joy,anger"),
         ('text,label\nx,"joy,anger"\ny,joy\nz,anger', "--multi_label=label"),
+        (
+            "text,label_0,label_1" + "\nx,3,0\ny,1,2" * 4,
+            "A count per class: --counts=label_0,label_1",
+        ),
+        ("text,ann,bo" + "\nx,4,\ny,,2\nz,5,3" * 4, "One per annotator: --label=ann,bo"),
+        (
+            "text,toxic,n_words,n_chars\nx,0,4,20\ny,1,9,50\nz,0,3,11",
+            "--counts=n_words,n_chars or --label=toxic",
+        ),
+        ("text,annotator_1,annotator_2,mood_1,mood_2\nx,ann,bo,a,b", "or --label=mood_1,mood_2"),
+        ("text,annotator,label_1,label_2\nx,ann,a,b", "separate questions"),
+        ("id,text,label,count\n1,x,a,3\n1,x,b,2", "--vote_count=count"),
+        ('text,label\nx,"[0.6, 0.4]"', "--shares=label"),
+        ("text,label" + '\nx,"[3, 0]"\ny,"[1, 2]"' * 4, "--counts=label"),
+        ("text,label,note\nx,a,\ny, but slow,b,\nz,a,", "line 3 has 4 cells"),
         ("text;label\nx;1,5\ny;2", "could be a decimal or two votes"),
         ("sentence,review,label\nx,y,a", "Choose one with --text"),
         ("id,text,label\n7,x,a\n7,y,a", "line 3: id '7' has another text at .*line 2"),
@@ -234,7 +256,42 @@ def test_classes_are_ordered_merged_renamed_and_dropped():
 
 def test_classes_can_be_mapped_a_second_time():
     table = cj.read_votes([{"text": "x", "label": [1, 2, 5]}], classes={1: "a", 2: "b", 5: "c"})
-    assert counts(as_table(table, classes={"label": {"a": "p", "b": "p", "c": "q"}})) == [{"p": 2, "q": 1}]
+    assert counts(as_table(table, classes={"label": {"a": "p", "b": "p", "c": "q"}})) == [
+        {"p": 2, "q": 1}
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("text,e,n,c\nx,1,2,0\ny,0,0,3", {}, [{"e": 1, "n": 2}, {"c": 3}]),
+        ("text,count_-1,count_1\nx,1,2", {}, [{"-1": 1, "1": 2}]),
+        ("text,n_very_good,n_not_good\nx,1,2", {}, [{"very_good": 1, "not_good": 2}]),
+        ("id,text,label,count\n1,x,a,3\n1,x,b,2", {"vote_count": "count"}, [{"a": 3, "b": 2}]),
+        ('text,label\nx,"[3, 0, 2]"', {"counts": "label"}, [{"0": 3, "2": 2}]),
+        ("text,toxic,n_votes\nx,0.2,5", {"shares": "toxic"}, [{"no": 4, "yes": 1}]),
+        ('text,"Rude, or not?",2\nx,a,b', {"label": "Rude, or not?"}, [{"a": 1}]),
+        ("text,label,2\nx,a,b", {"label": 2}, [{"b": 1}]),
+        ("text,label,split\nx,a,0", {"split_column": "none"}, [{"a": 1}]),
+        ("item,text,aspect,label\n1,x,label,a\n1,x,food,b", {}, [{"a": 1}]),
+    ],
+)
+def test_rarer_layouts_and_their_flags(tmp_path, content, options, expected):
+    assert counts(read(tmp_path, content, **options)) == expected
+
+
+def test_ratings_by_annotator_are_not_silently_counts():
+    rows = [{"text": str(i), "label": {"ann": 1 + i % 5, "bo": 2}} for i in range(10)]
+    with pytest.warns(cj.CredalWarning, match="ratings by annotator"):
+        cj.read_votes(rows)
+    assert counts(cj.read_votes(rows, label="label.*"))[0] == {"1": 1, "2": 1}
+
+
+def test_a_named_label_may_be_absent_from_the_test_file(tmp_path):
+    (tmp_path / "moodTrain.csv").write_text("text,mood\nx,a")
+    (tmp_path / "moodTest.csv").write_text("text\ny")
+    table = cj.read_votes(tmp_path, label="mood")
+    assert (table.splits, counts(table)) == (["test", "train"], [{}, {"a": 1}])
 
 
 def test_the_text_can_be_the_id(tmp_path):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import credal_jax as cj
-from tests.support import counts
+from tests.support import counts, write_lines
 
 
 def annotation(who, cancelled=False, **questions):
@@ -64,6 +64,13 @@ def test_prodigy_counts_a_rejection_as_a_vote_against():
     assert (counts(table, "SPAM"), counts(table, "RUDE")) == ([{"yes": 1, "no": 2}], [{"no": 1}])
 
 
+def test_prodigy_files_about_different_labels_stay_apart(tmp_path):
+    for label, answer in (("SPAM", "accept"), ("RUDE", "reject")):
+        write_lines(tmp_path / f"{label}.jsonl", [prodigy("a", answer, label=label)])
+    table = cj.read_votes(tmp_path)
+    assert (counts(table, "SPAM"), counts(table, "RUDE")) == ([{"yes": 1}], [{"no": 1}])
+
+
 def test_prodigy_choices_and_spans():
     options = [{"id": "A", "text": "First"}, {"id": "B", "text": "Second"}]
     answers = [
@@ -83,7 +90,11 @@ def test_prodigy_choices_and_spans():
 
 @pytest.mark.parametrize(
     ("column", "cell"),
-    [("Answer.sentiment.label", "%s"), ("Answer.taskAnswers", '[{"sentiment": {"label": "%s"}}]')],
+    [
+        ("Answer.sentiment.label", "%s"),
+        ("Answer.taskAnswers", '[{"s": {"%s": true, "other": false}}]'),
+        ("Answer.taskAnswers", '[{"sentiment": {"label": "%s"}}]'),
+    ],
 )
 def test_mturk_leaves_out_rejected_work(column, cell):
     work = [

@@ -68,7 +68,11 @@ def decode(data: bytes, name: str, encoding: str | None) -> tuple[str, list[str]
     except LookupError:
         raise CredalError(f"--encoding: {encoding!r} is not a known encoding.") from None
     if "\0" in text:
-        raise CredalError(f"{name} is not a text file. Save it as CSV, JSON, Parquet or xlsx.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise CredalError(
+            f"{name}, line {line} holds a NUL character, so the file is damaged or is not text. "
+            "Save it again as CSV, JSON, Parquet or xlsx."
+        )
     return text.lstrip("\ufeff"), notes
 
 

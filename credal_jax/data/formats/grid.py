@@ -26,22 +26,25 @@ def sheet_of_grid(name: str, lines: Iterable[Line], unit: str, *, ragged: bool =
     if width > limits.COLUMNS:
         raise CredalError(f"{name} has more than {limits.COLUMNS} columns.")
     columns: list[list[Any]] = [[] for _ in header]
-    places, short = [], []
+    places, short, long = [], [], []
+    keys = [column_key(as_text(cell)) for cell in header]
     seen: dict[str, str] = {}
     for place, cells in itertools.chain(top[start + 1 :], rows):
-        if cells == header:
+        if _repeats_header(cells, keys):
             continue
         if len(cells) < width:
             short.append(place)
             cells = cells + [""] * (width - len(cells))
-        elif len(cells) > width and not all(map(is_blank, cells[width:])):
-            raise CredalError(
-                f"{name}, {unit} {place} has {len(cells)} cells under a header of {width}. "
-                "Put quotes around a cell that holds the delimiter, or name every column."
-            )
+        elif len(cells) > width:
+            long.append((place, len(cells)))
+            if not all(map(is_blank, cells[width:])):
+                raise _too_wide(name, unit, *long[-1], width)
         for column, cell in zip(columns, cells, strict=False):
             column.append(seen.setdefault(cell, cell) if type(cell) is str else cell)
         places.append(place)
+    # A stray delimiter shifts a row's cells, even where its last one is blank.
+    if not ragged and 0 < len(long) < len(places):
+        raise _too_wide(name, unit, *long[0], width)
     if not ragged and len(short) == 1 and short[0] == places[-1]:
         raise CredalError(
             f"{name} looks cut off: {unit} {short[0]}, the last, has too few cells. "
@@ -55,6 +58,19 @@ def sheet_of_grid(name: str, lines: Iterable[Line], unit: str, *, ragged: bool =
     return sheet
 
 
+def _too_wide(name: str, unit: str, place: int, cells: int, width: int) -> CredalError:
+    return CredalError(
+        f"{name}, {unit} {place} has {cells} cells under a header of {width}. "
+        "Put quotes around a cell that holds the delimiter, or name every column."
+    )
+
+
+def _repeats_header(cells: list[Any], keys: list[str]) -> bool:
+    """The last cell comes first, since that is seldom a long text."""
+    pairs = zip(reversed(cells), reversed(keys), strict=True)
+    return len(cells) == len(keys) and all(column_key(as_text(c)) == key for c, key in pairs)
+
+
 def _header_index(rows: list[list[Any]]) -> int:
     names = [[as_text(cell) for cell in row if not is_blank(cell)] for row in rows]
     known = [sum(map(vocabulary.is_known, row)) for row in names]
@@ -62,9 +78,10 @@ def _header_index(rows: list[list[Any]]) -> int:
     # A title is narrower than the table. A header may leave the first column unnamed.
     wide = next(i for i, row in enumerate(names) if len(row) >= max(widest - 1, min(widest, 2)))
     for index, count in enumerate(known):
-        # Further down, `item_1` and `rater_2` are data, unless a `key, value` title is above.
-        widens = index <= wide or len(names[index]) > len(names[wide]) or len(names[wide]) == 2
-        if (count >= 2 and widens) or (count == 1 and index == wide):
+        # Further down, `item_1` and `rater_2` are data, unless the table widens there.
+        widens = index <= wide or len(names[index]) > len(names[wide])
+        titled = any(name.endswith(":") for name in names[wide])
+        if (count >= 2 and (widens or titled)) or (count == 1 and index == wide):
             return index
     return 0 if [column_key(name) for name in names[0]] == ["text"] else wide
 

@@ -8,13 +8,15 @@ import numpy as np
 
 from credal_jax.data import limits
 from credal_jax.data.names import column_key, is_blank, quoted
-from credal_jax.data.options import ReadOptions
 from credal_jax.errors import CredalError
 
 
 @dataclasses.dataclass
 class Sheet:
-    """`split` applies to rows that name none. `hints` are a tool's columns; flags override them."""
+    """`split` applies to rows that name none.
+
+    `questions` are the columns of a tool's answers. If `yes_or_no`, each is about one label.
+    """
 
     name: str
     columns: dict[str, list[Any]]
@@ -23,8 +25,8 @@ class Sheet:
     split: str = ""
     decimal_comma: bool = False
     notes: list[str] = dataclasses.field(default_factory=list)
-    hints: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     questions: tuple[str, ...] = ()
+    yes_or_no: bool = False
 
     def __len__(self) -> int:
         return len(self.places)

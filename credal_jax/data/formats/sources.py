@@ -13,7 +13,7 @@ from credal_jax.data.formats.delimited import read_delimited
 from credal_jax.data.formats.json_text import read_json, sheets_of_value
 from credal_jax.data.formats.sheet import Sheet, sheet_of_records
 from credal_jax.data.formats.workbook import read_workbook
-from credal_jax.data.names import split_name
+from credal_jax.data.names import column_key, split_name
 from credal_jax.data.options import ReadOptions
 from credal_jax.errors import CredalError
 
@@ -61,7 +61,11 @@ def _named(names: list[Any], options: ReadOptions) -> list[Sheet]:
         path = Path(name).expanduser()
         if path.is_dir():
             inside = [f for f in sorted(path.iterdir()) if f.suffix.lower() in _SUFFIXES]
-            files |= {f.resolve(): f for f in inside if not f.name.startswith((".", "~$"))}
+            files |= {
+                f.resolve(): f
+                for f in inside
+                if not f.name.upper().startswith((".", "~$", "README", "LICENSE"))
+            }
             if not inside:
                 raise CredalError(f"The folder {path} holds no CSV, JSON, Parquet or xlsx file.")
         elif path.exists():
@@ -73,6 +77,8 @@ def _named(names: list[Any], options: ReadOptions) -> list[Sheet]:
     for path in files.values():
         # One file's name says nothing: `test.csv` is often just a trial.
         split = _split_in_name(path) if len(files) > 1 else ""
+        if len({file.parent for file in files}) > 1:
+            split = split or split_name(path.parent.name) or ""
         for sheet in _file_sheets(path, options):
             sheet.split = sheet.split or split
             sheets.append(sheet)
@@ -80,7 +86,7 @@ def _named(names: list[Any], options: ReadOptions) -> list[Sheet]:
 
 
 def _split_in_name(path: Path) -> str:
-    found = {split_name(word) for word in re.split(r"[^a-zA-Z]+", path.name)} - {None}
+    found = {split_name(word) for word in re.split(r"[^a-z]+", column_key(path.name))} - {None}
     return str(found.pop()) if len(found) == 1 else ""
 
 

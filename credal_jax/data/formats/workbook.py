@@ -1,6 +1,5 @@
 """Excel workbooks."""
 
-import dataclasses
 import io
 import re
 import warnings
@@ -15,19 +14,18 @@ from credal_jax.data.names import as_text, column_key, is_blank, listed, split_n
 from credal_jax.errors import CredalError
 
 
-def read_workbook(data: bytes, name: str, chosen: str | None) -> list[Sheet]:
-    """The chosen worksheet, the only one that holds a table, or one for each split."""
+def read_workbook(data: bytes, name: str, chosen: tuple[str, ...]) -> list[Sheet]:
+    """The chosen worksheets, the only one that holds a table, or one for each split."""
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             if sum(member.file_size for member in archive.infolist()) > limits.FILE_BYTES:
                 raise too_large(name)
-            formulas = any(
-                re.search(rb"<f[ >].{0,999}?</f>(<v ?/>|<v></v>)?</c>", archive.read(member))
-                and not re.search(rb"</f><v>[^<]", archive.read(member))
-                for member in archive.namelist()
-                if member.startswith("xl/worksheets/sheet")
-            )
-        grids = _grids(data)
+            formulas = merged = False
+            for member in archive.namelist():
+                xml = archive.read(member) if member.startswith("xl/worksheets/sheet") else b""
+                formulas |= b"</f>" in xml and not re.search(rb"</f><v>[^<]", xml)
+                merged |= b"<mergeCell " in xml
+        grids = _grids(data, merged)
     except CredalError:
         raise
     except Exception as error:  # openpyxl passes on whatever its XML and zip readers raise.
@@ -36,34 +34,39 @@ def read_workbook(data: bytes, name: str, chosen: str | None) -> list[Sheet]:
         ) from None
     if formulas:
         raise CredalError(f"{name} has formulas with no stored values. Open it and save it again.")
-    if chosen is not None:
-        titles = [title for title in grids if column_key(title) == column_key(chosen)]
-    elif len(grids) > 1:
-        titles = [title for title, grid in grids.items() if _has_header(grid)]
-    else:
-        titles = list(grids)
     if not grids:
         raise CredalError(f"{name} is empty.")
-    if len(titles) != 1 and not (titles and all(map(split_name, titles))):
-        raise CredalError(f"{name} has the worksheets {listed(grids)}. Choose one with --sheet.")
-    return [
-        dataclasses.replace(
-            sheet_of_grid(f"{name} [{title}]", grids[title], "row", ragged=True),
-            split=split_name(title) or "",
-        )
-        for title in titles
-    ]
+    if chosen:
+        titles = [title for title in grids if column_key(title) in map(column_key, chosen)]
+    else:
+        titles = [title for title, grid in grids.items() if len(grids) == 1 or _has_header(grid)]
+    if len(titles) != max(len(chosen), 1) and (
+        chosen or not titles or not all(map(split_name, titles))
+    ):
+        raise CredalError(f"{name} has the worksheets {listed(grids)}. Choose with --sheet=A,B.")
+    sheets = [sheet_of_grid(f"{name} [{t}]", grids[t], "row", ragged=True) for t in titles]
+    for sheet, title in zip(sheets, titles, strict=True):
+        sheet.split = split_name(title) or "" if len(sheets) > 1 else ""
+    if skipped := [title for title in grids if title not in titles]:
+        sheets[0].notes.append(f"worksheets not read: {listed(skipped)} (see --sheet)")
+    return sheets
 
 
-def _grids(data: bytes) -> dict[str, list[Line]]:
+def _grids(data: bytes, merged: bool) -> dict[str, list[Line]]:
     import openpyxl
 
     grids = {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They concern styles and extensions, not cells.
-        for page in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True):
-            page.reset_dimensions()  # Some programs store a wrong size.
-            rows = enumerate(([_shown(cell) for cell in row] for row in page.iter_rows()), 1)
+        # The quick, read-only reader does not know which cells are merged.
+        for page in openpyxl.load_workbook(io.BytesIO(data), read_only=not merged, data_only=True):
+            if not merged:
+                page.reset_dimensions()  # Some programs store a wrong size.
+            cells = [[_shown(cell) for cell in row] for row in page.iter_rows()]
+            for area in page.merged_cells.ranges if merged else ():
+                for row in cells[area.min_row : area.max_row]:
+                    row[area.min_col - 1] = cells[area.min_row - 1][area.min_col - 1]
+            rows = enumerate(cells, 1)
             if grid := [line for line in rows if not all(map(is_blank, line[1]))]:
                 grids[page.title] = grid
     return grids
