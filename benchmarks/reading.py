@@ -35,10 +35,17 @@ print(json.dumps({"votes": int(table.votes.sum()), "seconds": seconds, "gigabyte
 def write_votes(path: Path, rows: int) -> None:
     """Five votes on each text of 25 words, from 500 annotators, in a shuffled order."""
     generator = np.random.default_rng(0)
-    texts = [" ".join(f"w{w}" for w in words) for words in generator.integers(9999, size=(rows // 5, 25))]
+    texts = [
+        " ".join(f"w{w}" for w in words) for words in generator.integers(9999, size=(rows // 5, 25))
+    ]
     labels = generator.choice(["negative", "neutral", "positive"], rows)
     records = (
-        {"id": f"item{i // 5}", "annotator": f"a{i % 500}", "text": texts[i // 5], "label": labels[i]}
+        {
+            "id": f"item{i // 5}",
+            "annotator": f"a{i % 500}",
+            "text": texts[i // 5],
+            "label": labels[i],
+        }
         for i in generator.permutation(5 * len(texts)).tolist()
     )
     with path.open("w", newline="") as file:

@@ -43,6 +43,10 @@ def replacing(target: Path) -> Iterator[Path]:
 
 def check_writable(target: Path) -> None:
     """Finds out before a long job that its result could not be written."""
+    if os.path.ismount(target):
+        raise CredalError(
+            f"{target} is a mount point, which cannot be replaced. Name a path in it."
+        )
     parent = next(folder for folder in target.absolute().parents if folder.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK | os.X_OK)):
         raise CredalError(f"Cannot write {target}: {parent} is not a folder that you can write to.")
@@ -50,7 +54,7 @@ def check_writable(target: Path) -> None:
 
 def _flush(path: Path) -> None:
     for file in path.rglob("*") if path.is_dir() else [path]:
-        if file.is_file():
+        if file.is_file() and not file.is_symlink() and os.access(file, os.W_OK):
             with file.open("rb+") as handle:
                 os.fsync(handle.fileno())
 

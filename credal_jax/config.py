@@ -21,7 +21,7 @@ def _setting(default: Any, meaning: str, *allowed: Any, only: str | None = None)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """What `fit` was told, with the rest filled in from its preset. See `docs/settings.md`."""
+    """What `fit` was told, with the rest filled in from its preset. See `docs/models.md`."""
 
     preset: str = _setting("default", "Which model to fit.", "default", "paper")
     seed: int = _setting(0, "Decides initialisation, order and dropout.", 0, 2**31 - 1)

@@ -22,7 +22,10 @@ from credal_jax.evaluation.intervals import Figure
 
 def _commit() -> str:
     described = subprocess.run(
-        ["git", "rev-parse", "--short", "HEAD"], cwd=Path(__file__).parent, capture_output=True, text=True
+        ["git", "rev-parse", "--short", "HEAD"],
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
     )
     return described.stdout.strip() or "unknown"
 

@@ -72,7 +72,10 @@ def _side_by_side(heading: str, names: Iterable[str], runs: Mapping[str, str]) -
 
 def _cebab() -> Rows:
     rows = _side_by_side("CEBaB test", _GOALS, {"`default`": "cebab", "`paper`": "cebab_paper"})
-    return [[*row, goal] for row, goal in zip(rows, ["Goal for `default`", *_GOALS.values()], strict=True)]
+    return [
+        [*row, goal]
+        for row, goal in zip(rows, ["Goal for `default`", *_GOALS.values()], strict=True)
+    ]
 
 
 def _fits() -> Rows:
@@ -80,7 +83,12 @@ def _fits() -> Rows:
     for title, name in {"`default`": "cebab", "`paper`": "cebab_paper"}.items():
         result = _result(name)
         seconds = ", ".join(f"{x:.0f}" for x in result["fit_seconds"])
-        yield title, seconds, f"{result['peak_gigabytes']:.1f}", *map(_cell, result["training_ceilings"].values())
+        yield (
+            title,
+            seconds,
+            f"{result['peak_gigabytes']:.1f}",
+            *map(_cell, result["training_ceilings"].values()),
+        )
 
 
 def _ceiling() -> Rows:
@@ -103,7 +111,11 @@ def _selective(name: str) -> Rows:
 
 def _out_of_distribution() -> Rows:
     found = _result("out_of_distribution")["posteriors"]
-    published = {"AUROC sum of C": 0.735, "AUROC mutual information": 0.724, "AUROC variance": 0.710}
+    published = {
+        "AUROC sum of C": 0.735,
+        "AUROC mutual information": 0.724,
+        "AUROC variance": 0.710,
+    }
     published |= {"AUROC max-probability": 0.665, "Pearson": 0.988, "Spearman": 0.998}
     yield "", *found, "Published"
     for key in next(iter(found.values()))["figures"]:
@@ -113,10 +125,18 @@ def _out_of_distribution() -> Rows:
 
 def _label_noise() -> Rows:
     published = {"low-rank BNN": "0.011", "full BNN": "0.111", "MC dropout": "0.100"}
-    yield "Mean absolute R_rel", "Sum of C", "Mutual information", "Published", "Accuracy: clean, noisiest"
+    yield (
+        "Mean absolute R_rel",
+        "Sum of C",
+        "Mutual information",
+        "Published",
+        "Accuracy: clean, noisiest",
+    )
     for setting, found in _result("label_noise")["settings"].items():
         for name, own in found.items():
-            cells = (_cell(own[score]["mean_absolute"]) for score in ("sum of C", "mutual information"))
+            cells = (
+                _cell(own[score]["mean_absolute"]) for score in ("sum of C", "mutual information")
+            )
             clean, *_, noisy = own["means"]["accuracy"]
             theirs = published[name] if setting == "end to end" else ""
             yield f"{name}, {setting}", *cells, theirs, f"{clean:.3f}, {noisy:.3f}"
@@ -133,7 +153,9 @@ def _flags(names: Iterable[str]) -> Rows:
 
 
 _TABLES: dict[str, Callable[[], Rows]] = {
-    "headline": lambda: _side_by_side("CEBaB test", _HEADLINE, {"`default`": "cebab", "`paper`": "cebab_paper"}),
+    "headline": lambda: _side_by_side(
+        "CEBaB test", _HEADLINE, {"`default`": "cebab", "`paper`": "cebab_paper"}
+    ),
     "cebab": _cebab,
     "fits": _fits,
     "shares": lambda: _side_by_side(

@@ -15,6 +15,8 @@ def test_tables_match_the_results_and_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("name", ["core.md", "per-class.md"])
 def test_the_examples_run(name):
-    blocks = re.findall(r"```python\n(.*?)```", (tables.ROOT / "docs" / name).read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(
+        r"```python\n(.*?)```", (tables.ROOT / "docs" / name).read_text("utf-8"), re.DOTALL
+    )
     assert blocks
     exec("\n".join(blocks), {})

@@ -5,6 +5,7 @@ text's key, length, pooled vectors and checksum. The `.npz` appears last, and na
 so processes can share a folder with no lock and a killed one loses only its unfinished shard.
 """
 
+import io
 import os
 import uuid
 import zlib
@@ -18,6 +19,9 @@ from jaxtyping import Float
 from credal_jax._atomic import replacing
 
 FORMAT_VERSION = 1
+
+# A mapped shard holds a file open, and there may be thousands of small ones.
+_WORTH_MAPPING = 2**22
 
 
 class Entry(NamedTuple):
@@ -56,8 +60,11 @@ class Cache:
         """Stores a new shard, and returns its entries as views of the file."""
         shard = self.folder / f"{uuid.uuid4().hex}.npz"
         values = entries.values()
-        with replacing(shard.with_suffix(".npy")) as draft, draft.open("wb") as file:
-            np.save(file, np.concatenate([entry.tokens for entry in values]))
+        # Given a real file, NumPy writes through C's buffer and can miss that the disk is full.
+        states = io.BytesIO()
+        np.save(states, np.concatenate([entry.tokens for entry in values]))
+        with replacing(shard.with_suffix(".npy")) as draft:
+            draft.write_bytes(states.getbuffer())
         with replacing(shard) as draft, draft.open("wb") as file:
             np.savez(
                 file,
@@ -78,7 +85,9 @@ class Cache:
             return {}
         with shard.open("rb") as file, np.load(file) as index:
             lengths, pooled, checksums = index["lengths"], index["pooled"], index["checksums"]
-        tokens = np.asarray(np.load(shard.with_suffix(".npy"), mmap_mode="r"))
+        states = shard.with_suffix(".npy")
+        mapped = states.stat().st_size > _WORTH_MAPPING
+        tokens = np.asarray(np.load(states, mmap_mode="r" if mapped else None))
         ends, found = lengths.cumsum(), {}
         for key, row in rows.items():
             entry = Entry(pooled[row].copy(), tokens[ends[row] - lengths[row] : ends[row]])

@@ -32,6 +32,7 @@ class EncoderSpec:
 
     name: str
     revision: str
+    digest: str
     max_length: int
     layer: int
     width: int
@@ -56,7 +57,9 @@ class Encoder:
         # The last layers are specialised to pre-training, and their token states transfer worse.
         layer = max(1, round(shape.layers * 5 / 6))
         longest = min(max_length, shape.max_length)
-        spec = EncoderSpec(source.name, source.revision, longest, layer, shape.width)
+        spec = EncoderSpec(
+            source.name, source.revision, source.digest(), longest, layer, shape.width
+        )
         return cls(spec, read_tokenizer(source))
 
     def encode(self, texts: Sequence[Text], *, always_store: bool = True) -> Features:
@@ -70,16 +73,31 @@ class Encoder:
         with progress("Encoding texts", len(missing), show=many) as advance:
             for shard in _shards(missing):
                 fresh = self._run(shard)
-                entries.update(self._cache.put(fresh) if many or always_store else fresh)
+                entries.update(self._stored(fresh, always_store) if many or always_store else fresh)
                 advance(len(shard))
         pooled = np.array([entries[key].pooled for key in keys], np.float32)
         mean, first = pooled.reshape(len(keys), 2, self.spec.width).swapaxes(0, 1)
         states = [entries[key].tokens for key in keys]
         return Features(mean, first, states, [text.flags for text in tokens])
 
+    def _stored(self, fresh: dict[bytes, Entry], required: bool) -> dict[bytes, Entry]:
+        try:
+            return self._cache.put(fresh)
+        except CredalError as error:
+            advice = "CREDAL_JAX_CACHE moves the cache."
+            if required:
+                raise CredalError(f"{error} {advice}") from error
+            warn(f"The features could not be stored in {self._cache.folder}. {advice}")
+            return fresh
+
     @functools.cached_property
     def _network(self) -> tuple[Architecture, dict[str, Any]]:
         source = locate(self.spec.name, self.spec.revision)
+        if source.revision not in (self.spec.revision, self.spec.digest):
+            raise CredalError(
+                f"The encoder in {source.name} is not the one that this model was fitted with. "
+                "Restore that encoder, or fit again."
+            )
         shape = _architecture(source)
         return shape, read_weights(source.weight_files(), shape, source.name)
 

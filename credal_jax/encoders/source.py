@@ -41,26 +41,24 @@ class Source:
         shards = json.loads(index.read_text(encoding="utf-8"))["weight_map"].values()
         return [self.require(shard) for shard in sorted(set(shards))]
 
+    def digest(self) -> str:
+        """Of the configuration and the weights, so it is the same for a copy in another place."""
+        state = hashlib.sha256()
+        for file in [self.require("config.json"), *self.weight_files()]:
+            with file.open("rb") as handle:
+                state.update(hashlib.file_digest(handle, "sha256").digest())
+        return state.hexdigest()[:40]
+
 
 def locate(name: str, revision: str | None = None) -> Source:
-    """Pins `name` to `revision`, or to what it holds now."""
-    if not os.path.isdir(name):
-        if os.path.isabs(name) or name.startswith("."):
-            raise CredalError(f"There is no encoder folder {name}. Say where it is with --encoder.")
-        # The hub's cache keeps a file in a folder named after its commit.
-        return Source(name, Source(name, revision or "main").require("config.json").parent.name)
-    folder = Source(os.path.abspath(name), "")
-    digest = hashlib.sha256()
-    for file in [folder.require("config.json"), *folder.weight_files()]:
-        with file.open("rb") as handle:
-            digest.update(hashlib.file_digest(handle, "sha256").digest())
-    found = digest.hexdigest()[:40]
-    if revision not in (None, found):
-        raise CredalError(
-            f"The encoder in {name} is not the one that this model was fitted with. "
-            "Restore that encoder, or fit again."
-        )
-    return dataclasses.replace(folder, revision=found)
+    """Pins a hub id to `revision`, or to what it holds now. A folder is taken as it is."""
+    name = os.path.expanduser(name)
+    if os.path.isdir(name):
+        return Source(os.path.abspath(name), Source(name, "").digest())
+    if os.path.isabs(name) or name.startswith("."):
+        raise CredalError(f"There is no encoder folder {name}. Say where it is with --encoder.")
+    # The hub's cache keeps a file in a folder named after its commit.
+    return Source(name, Source(name, revision or "main").require("config.json").parent.name)
 
 
 def _download(name: str, filename: str, revision: str) -> Path | None:
@@ -68,7 +66,10 @@ def _download(name: str, filename: str, revision: str) -> Path | None:
 
     try:
         # What a commit lacks it lacks for good, so there is no need to ask the hub again.
-        if revision != "main" and try_to_load_from_cache(name, filename, revision=revision) is _CACHED_NO_EXIST:
+        if (
+            revision != "main"
+            and try_to_load_from_cache(name, filename, revision=revision) is _CACHED_NO_EXIST
+        ):
             return None
         return Path(hf_hub_download(name, filename, revision=revision))
     except errors.RemoteEntryNotFoundError:

@@ -17,6 +17,7 @@ from jaxtyping import Float
 from scipy import optimize, stats
 
 _MOST_VOTES = 12
+_USUAL = 0.8
 _WORST_MISFIT = 0.005
 
 Pattern = tuple[int, ...]
@@ -55,6 +56,9 @@ def noise_ceiling(votes: Float[np.ndarray, "items classes"]) -> Ceiling:
     if not (totals > 1).any():
         return Ceiling(reason="no item has two counted votes")
     n = int(np.bincount(totals[totals > 1]).argmax())
+    if (totals == n).sum() < _USUAL * (totals > 1).sum():
+        # More votes are less noisy, so a ceiling for one number of them could be beaten.
+        return Ceiling(reason="items have different numbers of votes")
     if n > _MOST_VOTES:
         return Ceiling(votes=n, reason=f"not estimated above {_MOST_VOTES} votes")
     seen = collections.Counter(_pattern(row) for row in counts[totals == n].tolist())

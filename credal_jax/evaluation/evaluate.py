@@ -117,6 +117,8 @@ def choose_split(table: VoteTable, split: str | None) -> tuple[str, Bool[np.ndar
         raise CredalError(
             f"--split: the data has no {split!r} rows. Choose from {listed(present)}."
         )
+    if not table.annotated[wanted].any():
+        raise CredalError(f"--split: the {name} rows have no votes to evaluate against.")
     return name, wanted
 
 

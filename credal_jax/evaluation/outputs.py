@@ -11,10 +11,11 @@ from jaxtyping import Bool, Float, Int
 from scipy import special
 
 from credal_jax.data.cells import label_of, unpacked
+from credal_jax.data.items import identity
 from credal_jax.data.names import as_text, class_key, column_key, is_blank, listed, quoted
 from credal_jax.data.prediction_files import read_rows
 from credal_jax.data.table import LABEL, VoteTable
-from credal_jax.errors import CredalError
+from credal_jax.errors import CredalError, warn
 
 Row = Mapping[str, Any]
 
@@ -70,6 +71,10 @@ class Judged:
 def match_rows(predictions: Any, table: VoteTable, wanted: Bool[np.ndarray, " items"]) -> list[Row]:
     """One output row for each wanted item: by id, or else by position."""
     rows = _as_rows(predictions)
+    if isinstance(items := getattr(predictions, "items", None), VoteTable):
+        return _match_contents(
+            dict(zip(map(identity, items.contents), rows, strict=True)), table.take(wanted)
+        )
     ids = [as_text(row.get("id")).strip() for row in rows]
     chosen = np.flatnonzero(wanted)
     chosen_ids = [table.ids[i] for i in chosen]
@@ -78,15 +83,9 @@ def match_rows(predictions: Any, table: VoteTable, wanted: Bool[np.ndarray, " it
     if ids == list(table.ids):
         return [rows[i] for i in chosen]
     by_id = dict(zip(ids, rows, strict=True))
-    # Predictions for a plain list of texts are numbered from 0, which names no item.
-    numbered = not any(ids) or ids == [str(i) for i in range(len(rows))]
-    if (
-        numbered
-        and len(rows) in (len(table), len(chosen))
-        and not (
-            any(ids) and by_id.keys() == set(table.ids if len(rows) > len(chosen) else chosen_ids)
-        )
-    ):
+    # Rows that are merely numbered from 0 go by position, unless those numbers are the items' ids.
+    numbered = ids == [str(i) for i in range(len(rows))] and not by_id.keys() >= set(chosen_ids)
+    if (numbered or not any(ids)) and len(rows) in (len(table), len(chosen)):
         return rows if len(rows) == len(chosen) else [rows[i] for i in chosen]
     if not any(ids) or len(by_id) < len(rows) or len(set(chosen_ids)) < len(chosen):
         raise CredalError(
@@ -96,6 +95,14 @@ def match_rows(predictions: Any, table: VoteTable, wanted: Bool[np.ndarray, " it
     if missing := [name for name in chosen_ids if name not in by_id]:
         raise CredalError(f"There is no prediction for the ids {listed(missing, 5)}.")
     return [by_id[name] for name in chosen_ids]
+
+
+def _match_contents(rows: Mapping[bytes, Row], table: VoteTable) -> list[Row]:
+    """Our own predictions know their texts, which cannot be mistaken as ids can."""
+    found = [rows.get(identity(content)) for content in table.contents]
+    if missing := [name for name, row in zip(table.ids, found, strict=True) if row is None]:
+        raise CredalError(f"There is no prediction for the ids {listed(missing, 5)}.")
+    return [row for row in found if row is not None]
 
 
 def _as_rows(predictions: Any) -> list[Row]:
@@ -123,6 +130,12 @@ def judge(rows: Sequence[Row], table: VoteTable, slot: str) -> Judged:
             f"The predictions for {slot} are {listed(sorted(mentioned))}, but its classes are "
             f"{listed(classes)}. Use the same names, or map the data's with `classes`."
         )
+    scored = {class_key(label_of(x)) for part in parts for x in _by_class(part, "probabilities")}
+    if scored and (lacking := [name for name in classes if class_key(name) not in scored]):
+        warn(
+            f"The predictions for {slot} have no class {listed(lacking)}, so those votes count as "
+            "errors. If the model merged classes, merge the data's with --classes."
+        )
     for label in sorted(mentioned):
         if position.setdefault(class_key(label), len(classes)) == len(classes):
             classes.append(label)
@@ -134,7 +147,8 @@ def judge(rows: Sequence[Row], table: VoteTable, slot: str) -> Judged:
     def by_class(field: str) -> Float[np.ndarray, "items classes"]:
         result = np.full((len(rows), width), np.nan)
         for i, part in enumerate(parts):
-            if values := _by_class(part, field):
+            # An empty label set is a statement; an empty mapping is none.
+            if (values := _by_class(part, field)) or unpacked(part.get(field)) == []:
                 result[i] = 0
                 for label, value in values.items():
                     result[i, position[class_key(label_of(label))]] = _number(value, field, i)

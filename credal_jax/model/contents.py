@@ -17,8 +17,8 @@ from credal_jax.model.scoring import Scorer
 class Contents:
     """`encoder` is None for given features.
 
-    `trained_on` and `chose_on` are hashes of texts, which tell a row that would flatter the model
-    from a new one.
+    The three `_on` arrays are hashes of texts, which tell a row that would flatter the model from
+    a new one.
     """
 
     slots: tuple[Slot, ...]
@@ -28,6 +28,7 @@ class Contents:
     calibration: Calibration
     trained_on: UInt64[np.ndarray, " train"]
     chose_on: UInt64[np.ndarray, " choose"]
+    calibrated_on: UInt64[np.ndarray, " calibrate"]
     notes: tuple[str, ...]
 
 

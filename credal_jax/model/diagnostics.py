@@ -33,7 +33,7 @@ def diagnose(scorer: Scorer, table: VoteTable, plan: Plan, held_out: Scores) -> 
             len(plan.train) < _FEW_ROWS
         ),
         f"Too few items have two votes for {slots(single)}. There `aleatoric` is the entropy of "
-        "the predicted probabilities: it rests on the model's own uncertainty, not on observed "
+        "a predicted distribution: it rests on the model's own uncertainty, not on observed "
         "disagreement, and nothing here can check it.": single.any(),
         f"Too few examples to learn {slots(scarce)}: fewer than {_FEW_EXAMPLES} training items are "
         "outside the commonest class.": scarce.any(),

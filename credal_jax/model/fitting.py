@@ -48,11 +48,15 @@ def fit(
     config = Config.of(preset, seed=seed, encoder=os.fspath(encoder), **settings)
     table = _learnable(as_table(data))
     recipe = Recipe.of(config, table.slots)
+    if config.bottleneck == "strict" and not recipe.paper and not recipe.has_bottleneck:
+        raise CredalError("--bottleneck=strict needs a label and concepts. See --concepts.")
     critical_classes(config, table.slots)  # A mistyped class should not cost a whole fit.
     plan = make_plan(table.groups, np.array(table.splits) == "validation")
     frozen = None if table.texts is None else Encoder.open(config.encoder, config.max_length)
     features = features_of(table, frozen, always_store=True)
-    folder = Path(checkpoints, _fingerprint(recipe, table, frozen)) if checkpoints else None
+    folder = (
+        Path(checkpoints, _fingerprint(recipe, table, frozen)).expanduser() if checkpoints else None
+    )
     scorer, outputs = fit_groups(
         recipe, features, targets_of(table), list(table.groups), plan, folder
     )
@@ -67,8 +71,21 @@ def fit(
     for note in notes:
         warn(note)
     hashes = item_hashes(table)
-    seen = np.unique(hashes[plan.train]), np.unique(hashes[plan.choose])
-    return Model(Contents(table.slots, table.options, frozen, scorer, calibration, *seen, notes))
+    parts = plan.train, plan.choose, plan.calibrate
+    trained, chose, calibrated = (np.unique(hashes[rows]) for rows in parts)
+    return Model(
+        Contents(
+            table.slots,
+            table.options,
+            frozen,
+            scorer,
+            calibration,
+            trained,
+            chose,
+            calibrated,
+            notes,
+        )
+    )
 
 
 def _learnable(table: VoteTable) -> VoteTable:

@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from credal_jax.config import Config
 from credal_jax.data.given import as_items, as_table
+from credal_jax.data.names import listed
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.table import Slot, VoteTable, regroup_classes
 from credal_jax.encoders.encoder import Encoder
@@ -101,13 +102,7 @@ class Model:
         table = self._aligned(data)
         split, wanted = choose_split(table, split)
         table = table.take(wanted)
-        if (
-            seen := np.isin(item_hashes(table), self._contents.trained_on)
-        ).mean() > _TOLERATED_OVERLAP:
-            warn(
-                f"The model was trained on {seen.sum()} of these {len(table)} items, so the "
-                "figures flatter it. Evaluate on other data, or mark some rows as split=test."
-            )
+        self._warn_if_seen(table)
         critical = options.pop("critical", None)
         model = self if critical is None else self.calibrate(critical=critical)
         return evaluate(
@@ -125,8 +120,8 @@ class Model:
         """A new model with the same parameters, and new risk, label sets and thresholds.
 
         Args:
-          data: Newer votes: its validation rows if it has any, or else all but its test rows.
-            Rows that the model was fitted on are left out. None keeps the stored rows.
+          data: Newer votes: its validation rows if it has any, and its test rows only if it has
+            no others. Rows that the model was fitted on are left out. None keeps the stored rows.
           coverage: How often `label_set` should hold the annotators' majority.
           per_class: Whether to meet that for each class.
           critical: The classes of the label that must not be missed.
@@ -143,8 +138,12 @@ class Model:
         evidence, outcomes = contents.calibration.evidence, contents.calibration.outcomes
         if data is not None:
             table = self._calibration_rows(self._aligned(data))
+            for known, found in zip(self.slots, table.slots, strict=True):
+                if new := found.classes[len(known.classes) :]:
+                    warn(f"The model has no class {listed(new)} of {known.name}, so it errs there.")
             evidence = scorer.evidence(self._score(table)[0])
             outcomes = outcomes_of(scorer.recipe, table.votes)
+            contents = dataclasses.replace(contents, calibrated_on=np.unique(item_hashes(table)))
         calibration = Calibration.fit(evidence, outcomes, config, self.slots)
         scorer = dataclasses.replace(
             scorer, recipe=dataclasses.replace(scorer.recipe, config=config)
@@ -154,6 +153,17 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the model as a folder, whole or not at all."""
         storage.save(self._contents, Path(path).expanduser(), overwrite)
+
+    def _warn_if_seen(self, table: VoteTable) -> None:
+        contents, hashes = self._contents, item_hashes(table)
+        held_out = np.r_[contents.chose_on, contents.calibrated_on]
+        for verb, known in (("trained", contents.trained_on), ("tuned or calibrated", held_out)):
+            if (seen := np.isin(hashes, known)).mean() > _TOLERATED_OVERLAP:
+                warn(
+                    f"The model was {verb} on {seen.sum()} of these {len(table)} items, so the "
+                    "figures flatter it. Evaluate on other data, or mark some rows as split=test."
+                )
+                return
 
     def _aligned(self, data: Any) -> VoteTable:
         table = as_table(data, remembered=self.columns)

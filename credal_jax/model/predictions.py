@@ -99,7 +99,10 @@ def _short(value: Any) -> float:
 
 
 class Predictions(Sequence[Prediction]):
-    """One `Prediction` for each item, in order. The scores and actions are also arrays."""
+    """One `Prediction` for each item, in order.
+
+    The three scores and the actions are also arrays, and `items` is what was predicted.
+    """
 
     def __init__(
         self,
@@ -111,7 +114,7 @@ class Predictions(Sequence[Prediction]):
         flags: Sequence[tuple[str, ...]],
         model_id: str,
     ) -> None:
-        self._items, self._slots, self._scores = items, slots, scores
+        self.items, self._slots, self._scores = items, slots, scores
         self._decisions, self._flags, self._model_id = decisions, flags, model_id
         self.epistemic: Float[np.ndarray, " items"] = evidence.epistemic[: len(items)]
         self.aleatoric: Float[np.ndarray, " items"] = evidence.aleatoric[: len(items)]
@@ -119,7 +122,7 @@ class Predictions(Sequence[Prediction]):
         self.action: Shaped[np.ndarray, " items"] = decisions.action[: len(items)]
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self.items)
 
     @overload
     def __getitem__(self, index: int) -> Prediction: ...
@@ -175,7 +178,7 @@ class Predictions(Sequence[Prediction]):
                 ]
                 fields["concept_share"] = _short(self._scores.concept_share[item])
         fields.update(
-            id=self._items.ids[item],
+            id=self.items.ids[item],
             epistemic=_short(self.epistemic[item]),
             aleatoric=_short(self.aleatoric[item]),
             risk=_short(self.risk[item]),
@@ -183,6 +186,6 @@ class Predictions(Sequence[Prediction]):
             concepts=parts,
             flags=list(self._flags[item]),
             model_id=self._model_id,
-            meta=self._items.meta[item],
+            meta=self.items.meta[item],
         )
         return Prediction(**fields)

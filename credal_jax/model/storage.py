@@ -27,6 +27,7 @@ from credal_jax.training.batches import Statistics
 from credal_jax.training.recipe import Recipe
 
 FORMAT_VERSION = 1
+_FORMAT = "credal_jax model"
 
 _DESCRIPTION, _CHECKPOINT, _TOKENIZER = _OWN = ("model.json", "checkpoint", "tokenizer.json")
 
@@ -36,9 +37,7 @@ def check_target(folder: Path, overwrite: bool) -> None:
     check_writable(folder)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
         return
-    if not (
-        (folder / _DESCRIPTION).exists() or (folder / _CHECKPOINT / "_CHECKPOINT_METADATA").exists()
-    ):
+    if not _is_model(folder):
         raise CredalError(
             f"{folder} exists and is not a model, so it is left alone. Choose a new name."
         )
@@ -47,6 +46,12 @@ def check_target(folder: Path, overwrite: bool) -> None:
             f"{folder} already holds a model. Choose a new name, or replace it with --overwrite "
             "(in Python, overwrite=True)."
         )
+
+
+def _is_model(folder: Path) -> bool:
+    """Other libraries write a `model.json` too. Ours names its format, even if it is cut off."""
+    file = folder / _DESCRIPTION
+    return file.is_file() and _FORMAT.encode() in file.read_bytes()
 
 
 def save(contents: Contents, folder: Path, overwrite: bool) -> None:
@@ -84,7 +89,7 @@ def _digest(description: dict[str, Any], arrays: checkpoints.Arrays, tokenizer: 
 def _describe(contents: Contents) -> dict[str, Any]:
     policy = contents.calibration.policy
     return {
-        "format": "credal_jax model",
+        "format": _FORMAT,
         "format_version": FORMAT_VERSION,
         "config": dataclasses.asdict(contents.scorer.recipe.config),
         "slots": [dataclasses.asdict(slot) for slot in contents.slots],
@@ -110,6 +115,7 @@ def _arrays(contents: Contents) -> dict[str, np.ndarray]:
         "outcomes": calibration.outcomes._asdict(),
         "trained_on": contents.trained_on,
         "chose_on": contents.chose_on,
+        "calibrated_on": contents.calibrated_on,
     }
     return {name: np.asarray(x) for name, x in flatten_dict(tree, sep="-").items()}
 
@@ -171,5 +177,6 @@ def _contents(
         calibration=Calibration(Evidence(**tree["evidence"]), Outcomes(**tree["outcomes"]), policy),
         trained_on=tree["trained_on"],
         chose_on=tree["chose_on"],
+        calibrated_on=tree["calibrated_on"],
         notes=tuple(description["notes"]),
     )

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -31,6 +32,9 @@ def write_arrays(folder: Path, arrays: Arrays) -> None:
     from orbax.checkpoint import v1 as ocp
 
     check = np.frombuffer(digest(arrays).encode(), np.uint8)
+    # A write that fails inside Orbax prints a traceback from each of its threads, so try first.
+    with tempfile.TemporaryFile(dir=folder.parent) as trial:
+        trial.write(bytes(sum(array.nbytes + 4096 for array in arrays.values())))
     try:
         with _quiet():
             ocp.save(folder.absolute(), {**arrays, "digest": check})

@@ -99,7 +99,8 @@ def test_a_full_disk_is_explained_and_changes_nothing(default_model, tiny_encode
     process = start(
         "-c", FULL_DISK, tmp_path / "model", tiny_encoder, JAX_ENABLE_COMPILATION_CACHE="false"
     )
-    assert finish(process)[0].count("Nothing there was changed. Free some space") == 2
+    out, err = finish(process)
+    assert (out.count("Nothing there was changed. Free some space"), err) == (2, "")
     assert cj.load(tmp_path / "model").id == default_model.id
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "model"]
     assert not [path for path in cache.rglob("*") if path.is_file()]

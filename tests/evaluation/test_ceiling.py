@@ -39,7 +39,12 @@ def test_it_is_the_root_of_the_correlation_between_two_panels(classes):
 
 @pytest.mark.parametrize(
     ("votes", "reason"),
-    [([[1, 0]], "two"), ([[5, 0], [0, 5]], "same entropy"), ([[60, 40]], "above 12")],
+    [
+        ([[1, 0]], "two"),
+        ([[5, 0], [0, 5]], "same entropy"),
+        ([[60, 40]], "above 12"),
+        ([[2, 1], [4, 4]], "different numbers"),
+    ],
 )
 def test_an_undefined_ceiling_says_why(votes, reason):
     ceiling = noise_ceiling(np.array(votes))

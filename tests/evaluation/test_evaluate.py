@@ -108,6 +108,17 @@ def test_rows_that_cannot_be_judged_are_refused(rows, message):
         cj.evaluate(rows, DATA)
 
 
+def test_an_empty_label_set_covers_nothing_and_missing_classes_are_noticed():
+    rows = [
+        {"label": "a", "label_set": ["a"] * (i % 2), "probabilities": {"a": 1}} for i in range(4)
+    ]
+    with pytest.warns(cj.CredalWarning, match="no class 'b'"):
+        result = cj.evaluate(rows, DATA, resamples=0)
+    assert (result["label_set_coverage"].value, result["label_set_size"].value) == (0.25, 0.5)
+    with pytest.raises(cj.CredalError, match="test rows have no votes"):
+        cj.evaluate(ROWS, [*DATA, {"text": "five", "split": "test"}], split="test")
+
+
 def test_the_bootstrap_resamples_groups():
     right = np.random.default_rng(0).random(100) < 0.7
 

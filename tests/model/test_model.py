@@ -21,7 +21,9 @@ def test_it_learns_and_keeps_its_promises(model, table):
     assert (result.split, result.items) == ("test", 300)
     assert result["accuracy"].value > result["majority_baseline"].value + 0.25
     assert result["concept_accuracy"].value > 0.85
-    assert result["concept_rho_aleatoric_entropy"].value > 0.3
+    assert result["concept_rho_aleatoric_entropy"].value > 3 / np.sqrt(
+        525
+    )  # Three standard errors.
     assert result["label_set_coverage"].value > 0.85
     assert set(model.params) == {"mean", "epistemic", "aleatoric"}
     assert model.notes == ()
@@ -40,12 +42,12 @@ def test_rows_are_coherent_and_depend_on_their_own_item_alone(model, table):
         "epistemic",
         "aleatoric",
         "risk",
-        "action",
         "probabilities",
         "upper",
         "epistemic_by_class",
     ):
         assert alone[field] == pytest.approx(rows[200][field], rel=1e-3, abs=1e-6)
+    assert alone.action == rows[200].action
     assert len(model.predict([])) == 0
 
 
@@ -135,6 +137,8 @@ def test_critical_classes_hold_back_rows_that_would_be_trusted(paper_model, tabl
 def test_training_rows_and_wrong_inputs_are_noticed(default_model, table):
     with pytest.warns(cj.CredalWarning, match="trained on 600 of these 600"):
         default_model.evaluate(table, split="train", resamples=0)
+    with pytest.warns(cj.CredalWarning, match="calibrated on 500 of these 500"):
+        default_model.evaluate(table, split="validation", resamples=0)
     with pytest.raises(
         cj.CredalError, match="fitted on 8 features, and these rows have 3 features"
     ):
@@ -143,6 +147,15 @@ def test_training_rows_and_wrong_inputs_are_noticed(default_model, table):
         default_model.predict(["soup"])
     far = default_model.predict(np.full((1, 8), 1e12))[0]
     assert np.isfinite([far.epistemic, far.aleatoric, far.risk, *far.lower.values()]).all()
+
+
+def test_our_predictions_are_matched_by_their_items_and_not_by_their_numbers(default_model, table):
+    test = table.split("test")
+    renumbered = dataclasses.replace(test, ids=[str(i) for i in reversed(range(len(test)))])
+    predictions = default_model.predict(test.features)
+    assert cj.evaluate(predictions, renumbered, resamples=0)["accuracy"].value > 0.8
+    with pytest.raises(cj.CredalError, match="no prediction for"):
+        cj.evaluate(predictions, table.split("train"))
 
 
 def test_the_class_mapping_is_kept_and_a_class_seen_only_in_test_is_an_error_made():
@@ -172,7 +185,9 @@ def test_with_one_vote_each_it_says_what_aleatoric_rests_on(preset):
         model = cj.fit(synthetic_rows(votes=1), preset, **SMALL)
     result = model.evaluate(synthetic_rows(votes=1), resamples=0)
     assert result["rho_aleatoric_entropy"].reason == "no item has two votes or more"
-    assert model.predict(np.eye(8)).aleatoric.std() > 0.01
+    rows = model.predict(np.random.default_rng(0).normal(size=(100, 8)))
+    entropy = special.entr(values(rows, "probabilities")).sum(-1)
+    assert np.corrcoef(rows.aleatoric, entropy)[0, 1] > 0.7
 
 
 def test_a_collapsed_head_and_a_scarce_concept_are_reported():

@@ -37,6 +37,7 @@ def test_only_a_model_is_replaced_and_only_on_request(paper_model, default_model
     paper_model.save(saved, overwrite=True)
     assert (cj.load(saved).id, (saved / "notes.txt").read_text()) == (paper_model.id, "mine")
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
+    (tmp_path / "model.json").write_text('{"format": "layers-model"}')
     for other in (tmp_path, saved / "notes.txt"):
         with pytest.raises(cj.CredalError, match="is not a model"):
             paper_model.save(other, overwrite=True)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import credal_jax as cj
+from credal_jax.heads import ignorance
 from credal_jax.model import fitting
 from credal_jax.training import stages
 from credal_jax.training.plan import make_plan
@@ -26,6 +27,7 @@ def products(model, table):
         "epistemic": (leaves["epistemic"], [[c.epistemic for c in row] for row in parts]),
         "label_set": [row.label_set for row in rows],
         "risk": [row.risk for row in rows],
+        "action": [row.action for row in rows],
     }
 
 
@@ -38,7 +40,8 @@ def shuffled(values, known, generator):
 
 
 @pytest.mark.parametrize(
-    "source", ["votes", "entropy", "calibration_votes", "test_rows", "mean", "aleatoric"]
+    "source",
+    ["votes", "entropy", "calibration_votes", "test_rows", "mean", "aleatoric", "epistemic"],
 )
 @settings(max_examples=2)
 @given(seed=st.integers(0, 1000))
@@ -59,7 +62,9 @@ def test_a_change_reaches_what_is_declared_and_nothing_else(model, table, source
     with pytest.MonkeyPatch.context() as patch:
         if source in ("votes", "entropy"):
             patch.setattr(fitting, "targets_of", other_targets)
-        elif source in ("mean", "aleatoric"):
+        elif source in model.params:
+            if source == "epistemic":
+                patch.setattr(ignorance, "_RIDGE", 100.0)
             patch.setattr(stages, "initial_variables", other_start)
         else:
             splits = np.array(table.splits)
@@ -75,4 +80,6 @@ def test_a_change_reaches_what_is_declared_and_nothing_else(model, table, source
     declared = {
         name for name in before if name == source or source in model.routing.depends_on(name)
     }
-    assert {name for name in before if before[name] != after[name]} == declared
+    changed = {name for name in before if before[name] != after[name]}
+    # Calibration votes move an action only where there are critical classes.
+    assert declared - {"action"} <= changed <= declared
