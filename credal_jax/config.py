@@ -97,7 +97,8 @@ _PRESETS: dict[str, dict[str, Any]] = {
 
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
-    kind, allowed = type(field.default), field.metadata["allowed"]
+    kind: Any = type(field.default)
+    allowed = field.metadata["allowed"]
     if kind is tuple:
         parts = value.split(",") if isinstance(value, str) else value or ()
         return tuple(str(part).strip() for part in parts if str(part).strip())

@@ -68,7 +68,7 @@ def over_seeds(values: Iterable[float]) -> Figure:
     runs = np.array(list(values), float)
     mean = float(runs.mean())
     if len(runs) < 2:
-        return Figure(mean, count=len(runs))
+        return Figure(mean, n=len(runs))
     reach = float(stats.t.ppf(0.975, len(runs) - 1) * runs.std(ddof=1) / len(runs) ** 0.5)
     return Figure(mean, mean - reach, mean + reach, len(runs))
 

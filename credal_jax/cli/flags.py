@@ -63,7 +63,7 @@ def parse(names: Iterable[str], arguments: Sequence[str]) -> tuple[list[str], di
         positional = values(["credal-jax", *map(_underscored, expanded)])[1:]
     except flags.Error as error:
         raise CredalError(f"{str(error).rstrip('.')}. Add --help to see the flags.") from None
-    given = {name: values[name].value for name in values if values[name].present}
+    given: dict[str, Any] = {name: values[name].value for name in values if values[name].present}
     # A list may be one flag with commas or the flag repeated. Each --classes is about one slot.
     joined = {n: ",".join(v) for n, v in given.items() if isinstance(v, list) and n != "classes"}
     # A shell leaves the ~ in --out=~/model alone.

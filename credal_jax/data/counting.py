@@ -77,7 +77,8 @@ def count_votes(items: Sequence[Item], slot_names: Iterable[str]) -> VoteTable:
         )
     votes, exact = np.zeros(shape, np.float32), np.zeros(shape[:2], bool)
     for s, (column, (_, class_of)) in enumerate(zip(columns, classes, strict=True)):
-        np.add.at(votes, (column.items, s, np.array(class_of)[column.labels]), column.counts)
+        places = np.asarray(column.items), np.array(class_of)[column.labels]
+        np.add.at(votes[:, s], places, column.counts)
         exact[column.exact, s] = True
     features = _features(items)
     return VoteTable(
@@ -130,7 +131,7 @@ def _columns(items: Sequence[Item], name: str) -> list[_Column]:
         chosen[index, [concept_of[column.spellings[label]] for label in labels]] += 1
     asked = np.bincount([index for index, _ in sets], minlength=len(items))
     binary = [_Column(f"{name}.{c}" if column_key(c) == LABEL else c) for c in concepts]
-    for index in np.flatnonzero(asked):
+    for index in np.flatnonzero(asked).tolist():
         for concept, yes in zip(binary, chosen[index].tolist(), strict=True):
             concept.add(index, BINARY[0], asked[index] - yes)
             concept.add(index, BINARY[1], yes)

@@ -47,7 +47,7 @@ def synthetic_reviews(sizes: dict[str, int], seed: int = 0, votes: int = 5) -> l
         if not sentences or text in rows:
             continue
         # An annotator adds up her own readings of the aspects, and reports the sign.
-        total = np.convolve(*truth.values())
+        total = np.convolve(np.array(truth["food"]), np.array(truth["service"]))
         label = np.array([total[:2].sum(), total[2], total[3:].sum()])
         rows[text] = {
             "id": f"synthetic-{len(rows)}",

@@ -30,7 +30,8 @@ def from_tool(sheet: Sheet) -> Sheet:
     if found is None:
         return sheet
     tool, convert = found
-    rows, questions = [], {}
+    rows = []
+    questions: Record = {}
     left_out: collections.Counter[str] = collections.Counter()
     for row, place in enumerate(sheet.places):
         record = {name: cells[row] for name, cells in sheet.columns.items()}

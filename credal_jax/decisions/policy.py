@@ -100,4 +100,4 @@ def is_critical(
     leading: Bool[np.ndarray, "items classes"], critical: Sequence[int]
 ) -> Bool[np.ndarray, " items"]:
     """The items for which every right answer is a critical class."""
-    return leading.any(-1) & ~np.delete(leading, list(critical), axis=-1).any(-1)
+    return np.asarray(leading.any(-1) & ~np.delete(leading, list(critical), axis=-1).any(-1))

@@ -171,5 +171,5 @@ def embed(
         parts = item if isinstance(item, tuple) and len(item) == 2 else (item,)
         if not all(isinstance(part, str) for part in parts):
             raise CredalError(f"texts[{index}] is {item!r}, not a string or a pair of strings.")
-    features = Encoder.open(encoder, max_length).encode(items)  # type: ignore[arg-type]
+    features = Encoder.open(encoder, max_length).encode(items)
     return np.ascontiguousarray(features.mean if pooling == "mean" else features.cls)

@@ -24,7 +24,7 @@ Pattern = tuple[int, ...]
 
 
 class Ceiling(NamedTuple):
-    """The estimate and its bracket, on the `count` items that have the commonest number of `votes`.
+    """The estimate and its bracket, on the `n` items that have the commonest number of `votes`.
 
     The bracket leaves out sampling error. `misfit` is the share of the vote patterns that
     independent votes cannot explain. `tie_cap` is a weaker limit that assumes nothing.
@@ -36,7 +36,7 @@ class Ceiling(NamedTuple):
     tie_cap: float | None = None
     misfit: float | None = None
     votes: int = 0
-    count: int = 0
+    n: int = 0
     reason: str | None = None
 
     def __str__(self) -> str:
@@ -67,7 +67,7 @@ def noise_ceiling(votes: Float[np.ndarray, "items classes"]) -> Ceiling:
     entropy = np.array([stats.entropy(pattern) for pattern in patterns]).round(9)
     tied = (entropy[:, None] == entropy) @ shares
     if tied.max() > 1 - 1e-12:
-        return Ceiling(votes=n, count=seen.total(), reason="every item has the same entropy")
+        return Ceiling(votes=n, n=seen.total(), reason="every item has the same entropy")
     rank = (entropy[:, None] > entropy) @ shares + tied / 2
 
     weights = np.full(chance.shape[1], 1 / chance.shape[1])

@@ -88,7 +88,7 @@ def evaluate(
     found: dict[str, dict[str, dict[str, Figure]]] = {section: {} for section in sections}
     for (section, line, name), figure in estimate(flat, table.groups, resamples).items():
         if interval == "fisher" and "rho_" in name and figure.value is not None:
-            low, high = fisher_interval(figure.value, figure.count)
+            low, high = fisher_interval(figure.value, figure.n)
             figure = figure._replace(low=low, high=high)
         found[section].setdefault(line, {})[name] = figure
     return Evaluation(

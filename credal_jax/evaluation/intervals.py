@@ -15,12 +15,12 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Figure(NamedTuple):
-    """A value, its 95% interval and how many observations it rests on; or None and the reason."""
+    """A value, its 95% interval and the `n` observations behind it; or None and the reason."""
 
     value: float | None
     low: float | None = None
     high: float | None = None
-    count: int = 0
+    n: int = 0
     reason: str | None = None
 
     def __str__(self) -> str:
@@ -51,7 +51,7 @@ def estimate(
     for key, measure in measures.items():
         try:
             value, count = measure(np.arange(len(groups)))
-            figures[key] = Figure(value, count=count)
+            figures[key] = Figure(value, n=count)
         except UndefinedError as reason:
             figures[key] = Figure(None, reason=str(reason))
     defined = [key for key, figure in figures.items() if figure.value is not None]

@@ -76,7 +76,7 @@ def match_rows(predictions: Any, table: VoteTable, wanted: Bool[np.ndarray, " it
             dict(zip(map(identity, items.contents), rows, strict=True)), table.take(wanted)
         )
     ids = [as_text(row.get("id")).strip() for row in rows]
-    chosen = np.flatnonzero(wanted)
+    chosen = np.flatnonzero(wanted).tolist()
     chosen_ids = [table.ids[i] for i in chosen]
     if ids == chosen_ids:
         return rows

@@ -130,10 +130,10 @@ class Evaluation:
             figure = self.figures.get(name)
             if figure is None or (name.startswith("concept_") and not self.concepts):
                 continue
-            table.add_row(title, str(figure), str(figure.count or ""))
+            table.add_row(title, str(figure), str(figure.n or ""))
             if name in _CEILING_OF and figure.value is not None:
                 ceiling = self.ceilings[_CEILING_OF[name]]
-                table.add_row("  its noise ceiling", str(ceiling), str(ceiling.count or ""))
+                table.add_row("  its noise ceiling", str(ceiling), str(ceiling.n or ""))
         return table
 
 
@@ -143,5 +143,5 @@ def _table(heading: str, lines: Lines) -> Table:
     table = Table(heading, "n", *headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
     for line, figures in lines.items():
         cells = ["undefined" if f.value is None else str(f) for f in figures.values()]
-        table.add_row(Text(line), str(figures[names[0]].count), *cells)
+        table.add_row(Text(line), str(figures[names[0]].n), *cells)
     return table

@@ -112,7 +112,7 @@ def _learnable(table: VoteTable) -> VoteTable:
             )
         warn(f"The concept {slot.name} has {fault}: too few examples to learn, so it is left out.")
     table = regroup_classes(table, slots)
-    return table.take(table.annotated.any(-1))
+    return table.take(np.flatnonzero(table.annotated.any(-1)))
 
 
 def _fingerprint(recipe: Recipe, table: VoteTable, encoder: Encoder | None) -> str:

@@ -68,7 +68,7 @@ class Scorer:
         draws, slots, classes = self.points.shape
         size = int(np.clip(2**22 // (slots * classes * max(draws, 9 * classes)), 1, 128))
         fixed = jax.device_put((self.variables, self.supervised, self.points))
-        return in_chunks(functools.partial(_scores, self.recipe, *fixed), outputs, size)
+        return Scores(*in_chunks(functools.partial(_scores, self.recipe, *fixed), outputs, size))
 
     def evidence(self, scores: Scores) -> Evidence:
         """A row's top-level scores, with what else decisions need."""
@@ -180,7 +180,8 @@ def _scores(
     supervised: Array,
     points: Array,
     outputs: dict[str, PyTree],
-) -> Any:
+) -> tuple[Array, ...]:
+    """The fields of `Scores`, for one chunk of rows."""
     real = recipe.real
     logits, aleatoric, doubt, contest = opinions(recipe, variables, supervised, outputs)
     scale = outputs["epistemic"]
@@ -200,10 +201,9 @@ def _scores(
     draws = softmax(logits[None] + offsets, real)
     if recipe.strict:
         kernel, bias = _task_layer(recipe, variables)
-        outer = probability_bounds(logits, **shape, where=real, certified=True)
-        least, most = jax.vmap(label_bounds, (None, None, 0, 0, None))(
-            kernel, bias, *(x[:, 1:] for x in outer), real[0]
-        )
+        low, high = probability_bounds(logits, **shape, where=real, certified=True)
+        propagate = jax.vmap(label_bounds, (None, None, 0, 0, None))
+        least, most = propagate(kernel, bias, low[:, 1:], high[:, 1:], jnp.asarray(real[0]))
         lower, upper = lower.at[:, 0].set(least), upper.at[:, 0].set(most)
         through = jnp.einsum("dnck,ckj->dnj", draws[:, :, 1:], kernel) + bias[None, None]
         draws = draws.at[:, :, 0].set(softmax(through, real[0]))
@@ -214,7 +214,7 @@ def _scores(
     )
     part = through * (1 if recipe.strict else OPEN_CONCEPT_WEIGHT)
     sizes = [jnp.linalg.norm(x, axis=-1) for x in (part, whole - part)]
-    return Scores(
+    return (
         p,
         jnp.minimum(lower, p),
         jnp.maximum(upper, p),

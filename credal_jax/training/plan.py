@@ -52,8 +52,8 @@ def make_plan(groups: Sequence[str], validation: Mask) -> Plan:
     if len({groups[i] for i in pool}) < 2 * FOLDS:
         raise CredalError(f"The training rows form fewer than {2 * FOLDS} groups. See --group.")
     if len(pool) < _CROSS_FIT_BELOW:
-        held_out = (pool, rows[own]) if own.any() else _divide(groups, pool, 0.5, "choose")
-        return Plan(pool, *held_out, folds=fold_numbers([groups[i] for i in pool], FOLDS))
+        choose, calibrate = (pool, rows[own]) if own.any() else _divide(groups, pool, 0.5, "choose")
+        return Plan(pool, choose, calibrate, fold_numbers([groups[i] for i in pool], FOLDS))
     share = min(_CARVED_SHARE, _MOST_CARVED / len(pool)) / (2 if own.any() else 1)
     carved, train = _divide(groups, rows[~validation], share, "validation")
     if own.any():

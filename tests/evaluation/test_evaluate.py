@@ -67,9 +67,9 @@ def test_worked_figures_with_rows_in_another_order():
         "critical_missed_and_trusted": 1,
     }
     assert {name: result[name].value for name in expected} == pytest.approx(expected)
-    assert (result.ties, result["concept_accuracy"].count) == (1, 3)
+    assert (result.ties, result["concept_accuracy"].n) == (1, 3)
     assert [result.classes[name]["recall"].value for name in "ab"] == [1, 0]
-    assert [line["share"].count for line in result.ambiguity.values()] == [1, 0, 3]
+    assert [line["share"].n for line in result.ambiguity.values()] == [1, 0, 3]
     assert result.quadrants["trust"]["accuracy"].value == 0
 
 

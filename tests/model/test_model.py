@@ -224,7 +224,7 @@ def test_twenty_rows_of_multi_label_data_are_cross_fitted():
     assert row.aleatoric == pytest.approx(np.mean([c.aleatoric for c in row.concepts.values()]))
     assert "only 20 training rows" in model.notes[0]
     result = quietly(model.evaluate, data, resamples=5)
-    assert (result["accuracy"].value, result["concept_accuracy"].count) == (None, 60)
+    assert (result["accuracy"].value, result["concept_accuracy"].n) == (None, 60)
 
 
 def test_the_papers_options_train(table):
