@@ -45,6 +45,11 @@ def has_label(slots: Sequence[Slot]) -> bool:
     return bool(slots) and slots[0].name == LABEL
 
 
+def leading(votes: Float[np.ndarray, "*batch classes"]) -> Bool[np.ndarray, "*batch classes"]:
+    """The classes than which none has more votes. A prediction of any of them is right."""
+    return (votes == votes.max(-1, keepdims=True)) & (votes > 0)
+
+
 def group_draws(groups: Sequence[str], purpose: str) -> Float[np.ndarray, " items"]:
     """A number in [0, 1) for each group that is the same on every machine and in every file."""
     digests = (hashlib.blake2b(f"{purpose}:{g}".encode(), digest_size=6).digest() for g in groups)

@@ -11,12 +11,13 @@ from jaxtyping import Array, Float
 
 from credal_jax._progress import progress
 from credal_jax.config import DEFAULT_ENCODER, DEFAULT_MAX_LENGTH
+from credal_jax.data.table import Text
 from credal_jax.encoders.bert import Architecture, Bert, Rows
 from credal_jax.encoders.cache import Cache, Entry
 from credal_jax.encoders.features import Features
 from credal_jax.encoders.packing import pack
 from credal_jax.encoders.source import Source, locate
-from credal_jax.encoders.tokens import Text, Tokens, make_tokenizer, read_tokenizer, tokenize
+from credal_jax.encoders.tokens import Tokens, make_tokenizer, read_tokenizer, tokenize
 from credal_jax.encoders.weights import read_architecture, read_weights
 from credal_jax.errors import CredalError, warn
 

@@ -8,10 +8,9 @@ import numpy as np
 from jaxtyping import Int
 from tokenizers import Encoding, Tokenizer
 
+from credal_jax.data.table import Text
 from credal_jax.encoders.source import Source
 from credal_jax.errors import CredalError
-
-Text = str | tuple[str, str]
 
 _UNKNOWN_SHARE = 0.3
 

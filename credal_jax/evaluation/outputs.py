@@ -14,7 +14,7 @@ from credal_jax.data.cells import label_of, unpacked
 from credal_jax.data.items import identity
 from credal_jax.data.names import as_text, class_key, column_key, is_blank, listed, quoted
 from credal_jax.data.prediction_files import read_rows
-from credal_jax.data.table import LABEL, VoteTable
+from credal_jax.data.table import LABEL, VoteTable, leading
 from credal_jax.errors import CredalError, warn
 
 Row = Mapping[str, Any]
@@ -46,8 +46,7 @@ class Judged:
 
     @functools.cached_property
     def leading(self) -> Bool[np.ndarray, "items classes"]:
-        """The classes than which none has more votes."""
-        return (self.votes == self.votes.max(-1, keepdims=True)) & (self.votes > 0)
+        return leading(self.votes)
 
     @functools.cached_property
     def error(self) -> Float[np.ndarray, " items"]:

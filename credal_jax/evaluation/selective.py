@@ -36,7 +36,7 @@ class SelectiveCurve(NamedTuple):
 
     @property
     def area(self) -> float:
-        """AUSC, not normalised; lower is better. Deferring every critical item also lowers it."""
+        """AUSC, not normalised; lower is better. Read it beside `critical_deferred`."""
         return float(np.trapezoid(self.false_negative_rate, self.coverage))
 
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from credal_jax.config import Config
 from credal_jax.data.names import class_positions, listed
-from credal_jax.data.table import Slot, has_label
+from credal_jax.data.table import Slot, has_label, leading
 from credal_jax.decisions.label_sets import rows_needed
 from credal_jax.decisions.policy import Evidence, Outcomes, Policy, is_critical
 from credal_jax.errors import CredalError, warn
@@ -50,10 +50,8 @@ class Calibration:
 
 
 def outcomes_of(recipe: Recipe, votes: Float[np.ndarray, "items slots known_and_new"]) -> Outcomes:
-    votes = votes[:, recipe.headline]
-    leading = (votes == votes.max(-1, keepdims=True)) & (votes > 0)
-    real = recipe.real[recipe.headline]
-    return Outcomes(leading[..., : real.shape[-1]] & real, leading.any(-1))
+    top, real = leading(votes[:, recipe.headline]), recipe.real[recipe.headline]
+    return Outcomes(top[..., : real.shape[-1]] & real, top.any(-1))
 
 
 def critical_classes(config: Config, slots: Sequence[Slot]) -> list[int]:
@@ -63,14 +61,14 @@ def critical_classes(config: Config, slots: Sequence[Slot]) -> list[int]:
 
 
 def _warn_of_few_rows(outcomes: Outcomes, config: Config, label: Slot, critical: list[int]) -> None:
-    needed, leading = rows_needed(config.coverage), outcomes.leading[:, 0]
+    needed, top = rows_needed(config.coverage), outcomes.leading[:, 0]
     need = f"A coverage of {config.coverage:g} needs {needed} calibration rows"
-    counts = leading[leading.sum(-1) == 1].sum(0)
+    counts = top[top.sum(-1) == 1].sum(0)
     if (voted := outcomes.voted[:, 0].sum()) < needed:
         warn(f"{need}, and there are {voted}. Every label_set will hold all classes.")
     elif config.per_class and (
         few := [c for c, n in zip(label.classes, counts, strict=False) if n < needed]
     ):
         warn(f"{need} of each class. Every label_set will hold {listed(few)}, for lack of them.")
-    if critical and (count := is_critical(leading, critical).sum()) < needed:
+    if critical and (count := is_critical(top, critical).sum()) < needed:
         warn(f"{need} of a critical class, and there are {count}. No other label will be trusted.")

@@ -10,7 +10,7 @@ from credal_jax.data.options import ReadOptions
 from credal_jax.data.table import Slot, VoteTable
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.model.calibration import Calibration
-from credal_jax.model.scoring import Scorer
+from credal_jax.model.scorer import Scorer
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -4,8 +4,9 @@ import numpy as np
 from jaxtyping import Bool
 
 from credal_jax.data.names import listed
-from credal_jax.data.table import VoteTable
-from credal_jax.model.scoring import Scorer, Scores
+from credal_jax.data.table import VoteTable, leading
+from credal_jax.model.scorer import Scorer
+from credal_jax.model.scores import Scores
 from credal_jax.training.plan import Plan
 
 _FEW_EXAMPLES = 20
@@ -20,8 +21,7 @@ def diagnose(scorer: Scorer, table: VoteTable, plan: Plan, held_out: Scores) -> 
     def slots(where: Bool[np.ndarray, " slots"]) -> str:
         return listed(names[where].tolist())
 
-    votes = table.votes[plan.train]
-    by_class = ((votes == votes.max(-1, keepdims=True)) & (votes > 0)).sum(0)
+    by_class = leading(table.votes[plan.train]).sum(0)
     scarce = by_class.sum(-1) - by_class.max(-1) < _FEW_EXAMPLES
     choices = held_out.probabilities.argmax(-1)
     one_class = (choices == choices[0]).all(0)

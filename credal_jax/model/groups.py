@@ -10,14 +10,8 @@ from jaxtyping import Float, PyTree
 from credal_jax.data.table import VoteTable
 from credal_jax.encoders.features import Features
 from credal_jax.heads import Ignorance
-from credal_jax.model.scoring import (
-    Scorer,
-    ball_points,
-    leverage,
-    mean_tokens,
-    opinions,
-    tokens_for,
-)
+from credal_jax.model.scorer import Scorer, leverage, mean_tokens, tokens_for
+from credal_jax.model.scores import ball_points, opinions
 from credal_jax.training.batches import Rows, Shape, Statistics
 from credal_jax.training.loop import Material
 from credal_jax.training.plan import FOLDS, Plan, fold_numbers, stopping_rows

@@ -22,7 +22,7 @@ from credal_jax.model import storage
 from credal_jax.model.calibration import Calibration, outcomes_of
 from credal_jax.model.contents import Contents, item_hashes
 from credal_jax.model.predictions import Predictions
-from credal_jax.model.scoring import Scores
+from credal_jax.model.scores import Scores
 from credal_jax.routing import RoutingTable
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from jaxtyping import Float, Shaped
 from credal_jax.data.prediction_files import write_rows
 from credal_jax.data.table import Slot, VoteTable, has_label
 from credal_jax.decisions.policy import Decisions, Evidence
-from credal_jax.model.scoring import Scores
+from credal_jax.model.scores import Scores
 
 ByClass = dict[str, float]
 

@@ -21,7 +21,7 @@ from credal_jax.encoders.encoder import Encoder, EncoderSpec
 from credal_jax.errors import CredalError
 from credal_jax.model.calibration import Calibration
 from credal_jax.model.contents import Contents
-from credal_jax.model.scoring import Scorer
+from credal_jax.model.scorer import Scorer
 from credal_jax.training import checkpoints
 from credal_jax.training.batches import Statistics
 from credal_jax.training.recipe import Recipe

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from credal_jax import Config, losses
 from credal_jax.heads import Ignorance, Inputs
-from credal_jax.model.scoring import opinions
+from credal_jax.model.scores import opinions
 from credal_jax.routing import routed_grad
 from credal_jax.training.objectives import Batch, Weights, named_losses, output
 from credal_jax.training.recipe import Recipe
