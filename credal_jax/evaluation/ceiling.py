@@ -17,14 +17,15 @@ from jaxtyping import Float
 from scipy import optimize, stats
 
 _MOST_VOTES = 12
-_USUAL = 0.8
+# A number of votes is left out if it is this much rarer than the commonest.
+_RARE = 0.02
 _WORST_MISFIT = 0.005
 
 Pattern = tuple[int, ...]
 
 
 class Ceiling(NamedTuple):
-    """The estimate and its bracket, on the `n` items that have the commonest number of `votes`.
+    """The estimate and its bracket, on `n` items with this range of `votes`.
 
     The bracket leaves out sampling error. `misfit` is the share of the vote patterns that
     independent votes cannot explain. `tie_cap` is a weaker limit that assumes nothing.
@@ -35,18 +36,19 @@ class Ceiling(NamedTuple):
     high: float | None = None
     tie_cap: float | None = None
     misfit: float | None = None
-    votes: int = 0
+    votes: tuple[int, int] = (0, 0)
     n: int = 0
     reason: str | None = None
 
     def __str__(self) -> str:
         if self.value is None:
             return f"undefined: {self.reason}"
+        fewest, most = self.votes
         # With three votes or fewer, only the bracket's upper end says anything.
         bracket = f"{self.value:.3f} (from {self.low:.3f} to {self.high:.3f})"
-        shown = f"at most {self.high:.3f}" if self.votes <= 3 else bracket
+        shown = f"at most {self.high:.3f}" if most <= 3 else bracket
         doubt = "; rough, the votes do not look independent" * ((self.misfit or 0) > _WORST_MISFIT)
-        return f"{shown} with {self.votes} votes{doubt}"
+        return f"{shown} with {f'{fewest} to ' * (fewest < most)}{most} votes{doubt}"
 
 
 def noise_ceiling(votes: Float[np.ndarray, "items classes"]) -> Ceiling:
@@ -55,19 +57,21 @@ def noise_ceiling(votes: Float[np.ndarray, "items classes"]) -> Ceiling:
     totals = counts.sum(-1)
     if not (totals > 1).any():
         return Ceiling(reason="no item has two counted votes")
-    n = int(np.bincount(totals[totals > 1]).argmax())
-    if (totals == n).sum() < _USUAL * (totals > 1).sum():
-        # More votes are less noisy, so a ceiling for one number of them could be beaten.
-        return Ceiling(reason="items have different numbers of votes")
-    if n > _MOST_VOTES:
-        return Ceiling(votes=n, reason=f"not estimated above {_MOST_VOTES} votes")
-    seen = collections.Counter(_pattern(row) for row in counts[totals == n].tolist())
-    patterns, chance = _pattern_chances(n, max(2, int(counts.any(axis=0).sum())))
+    sizes = np.bincount(totals[totals > 1])
+    usual = np.flatnonzero(sizes >= _RARE * sizes.max()).tolist()
+    votes_each = usual[0], usual[-1]
+    if usual[-1] > _MOST_VOTES:
+        return Ceiling(votes=votes_each, reason=f"not estimated above {_MOST_VOTES} votes")
+    seen = collections.Counter(_pattern(row) for row in counts[np.isin(totals, usual)].tolist())
+    # An item's number of votes is taken to be drawn by chance too, whatever its p*.
+    tables = {n: _pattern_chances(n, max(2, int(counts.any(axis=0).sum()))) for n in usual}
+    patterns = [pattern for own, _ in tables.values() for pattern in own]
+    chance = np.concatenate([own * sizes[n] / seen.total() for n, (_, own) in tables.items()])
     shares = np.array([seen[pattern] for pattern in patterns]) / seen.total()
     entropy = np.array([stats.entropy(pattern) for pattern in patterns]).round(9)
     tied = (entropy[:, None] == entropy) @ shares
     if tied.max() > 1 - 1e-12:
-        return Ceiling(votes=n, n=seen.total(), reason="every item has the same entropy")
+        return Ceiling(votes=votes_each, n=seen.total(), reason="every item has the same entropy")
     rank = (entropy[:, None] > entropy) @ shares + tied / 2
 
     weights = np.full(chance.shape[1], 1 / chance.shape[1])
@@ -81,7 +85,9 @@ def noise_ceiling(votes: Float[np.ndarray, "items classes"]) -> Ceiling:
     low, high = (math.sqrt(abs(end.fun)) if end.success else value for end in ends)
     tie_cap = math.sqrt(1 - shares @ tied**2)
     misfit = float(np.abs(fitted - shares).sum() / 2)
-    return Ceiling(value, min(low, value), max(high, value), tie_cap, misfit, n, seen.total())
+    return Ceiling(
+        value, min(low, value), max(high, value), tie_cap, misfit, votes_each, seen.total()
+    )
 
 
 def _pattern(counts: list[int] | Pattern) -> Pattern:

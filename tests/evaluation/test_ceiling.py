@@ -23,14 +23,16 @@ from tests.support import needs_data
 def test_worked_values(patterns, times, expected):
     ceiling = noise_ceiling(np.repeat(patterns, times, axis=0))
     assert_allclose(ceiling[:4], expected, atol=1e-4)
-    assert str(ceiling).startswith("at most") == (ceiling.votes == 3)
+    assert str(ceiling).startswith("at most") == (ceiling.votes == (3, 3))
 
 
-@pytest.mark.parametrize("classes", [3, 5])
-def test_it_is_the_root_of_the_correlation_between_two_panels(classes):
+@pytest.mark.parametrize(("classes", "votes"), [(3, [5]), (5, [5]), (2, range(2, 9))])
+def test_it_is_the_root_of_the_correlation_between_two_panels(classes, votes):
     generator = np.random.default_rng(0)
     truth = generator.dirichlet(np.full(classes, 0.4), 20_000)
-    first, second = (generator.multinomial(5, truth) for _ in range(2))
+    first, second = (
+        generator.multinomial(generator.choice(votes, len(truth)), truth) for _ in range(2)
+    )
     retest = stats.spearmanr(
         *(stats.entropy(x, axis=1).round(9) for x in (first, second))
     ).statistic
@@ -43,7 +45,6 @@ def test_it_is_the_root_of_the_correlation_between_two_panels(classes):
         ([[1, 0]], "two"),
         ([[5, 0], [0, 5]], "same entropy"),
         ([[60, 40]], "above 12"),
-        ([[2, 1], [4, 4]], "different numbers"),
     ],
 )
 def test_an_undefined_ceiling_says_why(votes, reason):
