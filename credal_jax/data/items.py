@@ -51,7 +51,10 @@ class Gatherer:
     def add(
         self, sheet: Sheet, roles: Roles, questions: Sequence[Question], options: ReadOptions
     ) -> None:
-        readers = [(q, make_reader(sheet, roles, q, options)) for q in questions]
+        readers = [
+            (q.slot, f", column {listed(q.columns, 3)}", make_reader(sheet, roles, q, options))
+            for q in questions
+        ]
         slot_cells = sheet.columns[roles.slot_column] if roles.slot_column else None
         for question in questions:
             if not slot_cells or question.slot != LABEL:
@@ -60,8 +63,8 @@ class Gatherer:
             column = ""
             try:
                 item = self._item(sheet, roles, row)
-                for question, read in readers if item else ():
-                    column, slot = f", column {listed(question.columns, 3)}", question.slot
+                for slot, columns, read in readers if item else ():
+                    column = columns
                     answers = list(read(row))
                     if answers and slot_cells and slot == LABEL:
                         slot = as_text(slot_cells[row]).strip() or LABEL

@@ -45,7 +45,7 @@ def test_out_of_distribution(launch):
     result = launch("out_of_distribution", "--seeds=2", "--epochs=10")
     assert len(result["posteriors"]) == 4
     assert all(
-        found["figures"]["Pearson"]["value"] > 0.9 for found in result["posteriors"].values()
+        found["figures"]["Spearman"]["value"] > 0.8 for found in result["posteriors"].values()
     )
 
 

@@ -52,7 +52,8 @@ def sheet_of_records(name: str, records: Iterable[tuple[int, Any]], unit: str = 
                 column = columns.setdefault(spelling.setdefault(column_key(str(key)), str(key)), [])
                 if len(column) > len(places):
                     raise CredalError(f"two fields are named {quoted(key)}. Rename one.")
-                column.extend([None] * (len(places) - len(column)))
+                if len(column) < len(places):
+                    column.extend([None] * (len(places) - len(column)))
                 # A long file repeats each text for every vote; keep one copy.
                 column.append(seen.setdefault(cell, cell) if type(cell) is str else plain(cell))
             if len(columns) > limits.COLUMNS:
