@@ -39,3 +39,5 @@ def progress(
 
     with bar if live else contextlib.nullcontext():
         yield advance
+    if (reached := int(bar.tasks[0].completed)) < total:
+        console.print(f"{title}: stopped after {reached}", highlight=False)

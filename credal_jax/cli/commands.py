@@ -123,6 +123,8 @@ def evaluate(path: str, *data: str, json: str | None = None, **flags: Any) -> No
         result = model.evaluate(table, **flags)
         for note in model.notes:
             _say(f"note: {note}")
+        if model.config.preset == "paper" and result["concept_rho_aleatoric_entropy"].n:
+            _say("note: This preset's `aleatoric` is about the concepts, so judge it per concept.")
     if json:
         with replacing(Path(json)) as draft:
             draft.write_text(json_format.dumps(result.to_dict(), indent=1) + "\n", encoding="utf-8")

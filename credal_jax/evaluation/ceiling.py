@@ -45,9 +45,9 @@ class Ceiling(NamedTuple):
             return f"undefined: {self.reason}"
         fewest, most = self.votes
         # With three votes or fewer, only the bracket's upper end says anything.
-        bracket = f"{self.value:.3f} (from {self.low:.3f} to {self.high:.3f})"
+        bracket = f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
         shown = f"at most {self.high:.3f}" if most <= 3 else bracket
-        doubt = "; rough, the votes do not look independent" * ((self.misfit or 0) > _WORST_MISFIT)
+        doubt = ", rough" * ((self.misfit or 0) > _WORST_MISFIT)
         return f"{shown} with {f'{fewest} to ' * (fewest < most)}{most} votes{doubt}"
 
 
