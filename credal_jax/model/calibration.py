@@ -51,7 +51,7 @@ class Calibration:
 
 def outcomes_of(recipe: Recipe, votes: Float[np.ndarray, "items slots known_and_new"]) -> Outcomes:
     top, real = leading(votes[:, recipe.headline]), recipe.real[recipe.headline]
-    return Outcomes(top[..., : real.shape[-1]] & real, top.any(-1))
+    return Outcomes(top[..., : real.shape[-1]] & real, np.asarray(top.any(-1)))
 
 
 def critical_classes(config: Config, slots: Sequence[Slot]) -> list[int]:
