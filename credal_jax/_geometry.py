@@ -63,8 +63,10 @@ def product(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "...
 
 def unit(v: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
     """`v` at length 1, or 0. Scaled first, since the square of a tiny slope underflows."""
-    v = v / jnp.maximum(jnp.abs(v).max(-1, keepdims=True), 1e-30)
-    return v / jnp.maximum(jnp.linalg.norm(v, axis=-1, keepdims=True), 1e-8)
+    largest = jnp.abs(v).max(-1, keepdims=True)
+    # No tiny floors: the compiler may multiply the two divisors, and their product would be 0.
+    v = v / jnp.where(largest > 1e-30, largest, 1)
+    return v / jnp.maximum(jnp.linalg.norm(v, axis=-1, keepdims=True), 1)
 
 
 def into_ball(v: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:

@@ -64,7 +64,7 @@ class Cache:
         states = io.BytesIO()
         np.save(states, np.concatenate([entry.tokens for entry in values]))
         with replacing(shard.with_suffix(".npy")) as draft:
-            draft.write_bytes(states.getbuffer())
+            draft.write_bytes(states.getvalue())
         with replacing(shard) as draft, draft.open("wb") as file:
             np.savez(
                 file,
