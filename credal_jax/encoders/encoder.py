@@ -63,8 +63,11 @@ class Encoder:
         )
         return cls(spec, read_tokenizer(source))
 
+    def tokenize(self, texts: Sequence[Text]) -> list[Tokens]:
+        return tokenize(self._tokenizer, texts)
+
     def encode(self, texts: Sequence[Text], *, always_store: bool = True) -> Features:
-        tokens = tokenize(self._tokenizer, texts)
+        tokens = self.tokenize(texts)
         if cut := sum("truncated" in text.flags for text in tokens):
             warn(f"{cut} of {len(texts)} texts were cut to {self.spec.max_length} tokens.")
         keys = [text.key() for text in tokens]
@@ -92,7 +95,7 @@ class Encoder:
             return fresh
 
     @functools.cached_property
-    def _network(self) -> tuple[Architecture, dict[str, Any]]:
+    def network(self) -> tuple[Architecture, dict[str, Any]]:
         source = locate(self.spec.name, self.spec.revision)
         if source.revision not in (self.spec.revision, self.spec.digest):
             raise CredalError(
@@ -104,7 +107,7 @@ class Encoder:
 
     def _run(self, texts: Mapping[bytes, Tokens]) -> dict[bytes, Entry]:
         keys, entries = list(texts), {}
-        shape, weights = self._network
+        shape, weights = self.network
         limit = np.finfo(np.float16).max
         for rows, places in pack(list(texts.values())):
             inner, last = map(np.asarray, _states(shape, self.spec.layer, weights, rows))

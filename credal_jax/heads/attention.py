@@ -20,7 +20,7 @@ _READOUT = 64
 _REDUNDANT_WIDTH = 512
 
 
-class _Attention(nn.Module):
+class Attention(nn.Module):
     """`members` small networks side by side, which share their input and nothing else."""
 
     classes: tuple[int, ...]
@@ -65,7 +65,7 @@ class _Attention(nn.Module):
         return x * kept[inputs.owners]
 
 
-class AttentionMean(_Attention):
+class AttentionMean(Attention):
     """The centres.
 
     With `bottleneck`, slot 0 is a label whose logits are a linear function of the other slots'
@@ -91,7 +91,7 @@ class AttentionMean(_Attention):
         return Centre(members.mean(1), members, through)
 
 
-class AttentionAleatoric(_Attention):
+class AttentionAleatoric(Attention):
     """Each slot's expected vote entropy.
 
     It also predicts the vote shares. That teaches its attention where to look, which the noisy

@@ -21,7 +21,7 @@ def _basis(seed: int, index: int, width: int) -> Float[np.ndarray, "width width"
     return (q * np.sign(np.diag(r))).astype(np.float32)
 
 
-class _Pooled(nn.Module):
+class Pooled(nn.Module):
     """`projection` is `"frozen"`, `"learned"` or `"none"`.
 
     Heads with one `seed` draw from one orthogonal matrix, so that the epistemic and the aleatoric
@@ -59,7 +59,7 @@ class _Pooled(nn.Module):
         return nn.DenseGeneral((len(self.classes), *shape))(x)
 
 
-class PooledMean(_Pooled):
+class PooledMean(Pooled):
     """The centres. With `bottleneck`, slot 0 is a label that is predicted from the other slots."""
 
     bottleneck: bool = False
@@ -75,7 +75,7 @@ class PooledMean(_Pooled):
         return Centre(logits, logits[:, None], through)
 
 
-class PooledEpistemic(_Pooled):
+class PooledEpistemic(Pooled):
     """Each slot's `sigma`, or with `full` its `scale_tril`."""
 
     full: bool = False
@@ -92,7 +92,7 @@ class PooledEpistemic(_Pooled):
         )
 
 
-class PooledAleatoric(_Pooled):
+class PooledAleatoric(Pooled):
     """Each slot's expected vote entropy."""
 
     @nn.compact

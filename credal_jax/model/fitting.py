@@ -20,8 +20,9 @@ from credal_jax.errors import CredalError, warn
 from credal_jax.model.calibration import Calibration, critical_classes, outcomes_of
 from credal_jax.model.contents import Contents, item_hashes
 from credal_jax.model.diagnostics import diagnose
-from credal_jax.model.groups import fit_groups, targets_of
+from credal_jax.model.groups import fit_groups
 from credal_jax.model.model import Model, features_of
+from credal_jax.training.objectives import targets_of
 from credal_jax.training.plan import make_plan
 from credal_jax.training.recipe import Recipe
 

@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import Float, PyTree
 
-from credal_jax.data.table import VoteTable
 from credal_jax.encoders.features import Features
 from credal_jax.heads import Ignorance
 from credal_jax.model.scorer import Scorer, leverage, mean_tokens, tokens_for
@@ -18,16 +17,9 @@ from credal_jax.training.plan import FOLDS, Plan, fold_numbers, stopping_rows
 from credal_jax.training.recipe import GROUPS, Recipe
 from credal_jax.training.rescaling import entropy_lines, temperatures
 from credal_jax.training.stages import Variables, run_networks, train_networks
-from credal_jax.votes import vote_entropy
 
 _ENOUGH_SUPERVISION = 20
 _LEVERAGE_FOLDS = 20
-
-
-def targets_of(table: VoteTable) -> dict[str, Float[np.ndarray, "items slots *classes"]]:
-    """What stages can declare that they read. One vote says nothing about entropy."""
-    entropy = np.where(table.shows_ambiguity, jax.jit(vote_entropy)(table.votes), np.float32(-1))
-    return {"votes": table.votes, "entropy": entropy}
 
 
 def fit_groups(
@@ -120,7 +112,7 @@ def _fit_ignorance(
         folds = fold_numbers([groups[i] for i in plan.train], _LEVERAGE_FOLDS)
         leverages[plan.train] = head.leverage_out_of_fold(variables, pooled[plan.train], folds)
     held_out = np.union1d(plan.choose, plan.calibrate)
-    seen = jax.device_get(opinions(recipe, scorer.variables, scorer.supervised, outputs))
+    seen = jax.device_get(opinions(recipe.structure, scorer.variables, scorer.supervised, outputs))
     return head.tune(
         variables, leverages[held_out], seen.doubt[held_out], seen.aleatoric[held_out]
     ), leverages

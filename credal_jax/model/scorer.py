@@ -48,7 +48,7 @@ class Scorer:
         size = int(np.clip(2**22 // (slots * classes * max(draws, 9 * classes)), 1, 128))
         fixed = jax.device_put((self.variables, self.supervised, self.points))
         return Scores(
-            *in_chunks(functools.partial(score_chunk, self.recipe, *fixed), outputs, size)
+            *in_chunks(functools.partial(score_chunk, self.recipe.structure, *fixed), outputs, size)
         )
 
     def evidence(self, scores: Scores) -> Evidence:

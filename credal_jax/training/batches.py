@@ -1,11 +1,11 @@
 """Cutting items into batches of one shape, and stacking batches into chunks to scan over."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from credal_jax.heads import Inputs
 
@@ -84,5 +84,5 @@ def chunks(
             np.concatenate([tokens[i] for i in batch], out=states[step, : sum(sizes)])
             owners[step, : sum(sizes)] = np.repeat(np.arange(len(batch)), sizes)
             lengths[step, : len(batch)], rows[step, : len(batch)] = sizes, batch
-        arrays: list[Array] = [jnp.asarray(x) for x in (states, owners, lengths)]
+        arrays: list[Any] = [states, owners, lengths]
         yield Inputs(*arrays), rows

@@ -1,20 +1,23 @@
 """The losses that the routing tables name, as functions of `(params, batch)`."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from credal_jax import losses
 from credal_jax.config import Config
+from credal_jax.data.table import VoteTable
 from credal_jax.ellipsoid import log_volume
 from credal_jax.heads import Ambiguity, Centre, Inputs
-from credal_jax.routing import Loss, Params
+from credal_jax.routing import Loss, Params, Routes
 from credal_jax.training.recipe import GROUPS, Recipe
-from credal_jax.votes import majority
+from credal_jax.votes import majority, vote_entropy
 
 Scalar = Float[Array, ""]
 
@@ -49,6 +52,12 @@ class Batch(NamedTuple):
     key: Array | None
 
 
+def targets_of(table: VoteTable) -> dict[str, Float[np.ndarray, "items slots *classes"]]:
+    """What stages can declare that they read. One vote says nothing about entropy."""
+    entropy = np.where(table.shows_ambiguity, jax.jit(vote_entropy)(table.votes), np.float32(-1))
+    return {"votes": table.votes, "entropy": entropy}
+
+
 def output(recipe: Recipe, group: str, params: Params, batch: Batch) -> Any:
     """A group's output: computed if it is being trained, and looked up if it is frozen."""
     if group not in params:
@@ -68,6 +77,22 @@ def scale_keywords(recipe: Recipe, scale: Array) -> dict[str, Any]:
 
 def named_losses(recipe: Recipe, names: Mapping[str, Any]) -> dict[str, Loss]:
     return {name: functools.partial(_LOSSES[name], recipe) for name in names}
+
+
+@dataclasses.dataclass(frozen=True)
+class StageObjective:
+    """What the recipe's routing table says of the stage that fits `group`."""
+
+    recipe: Recipe
+    group: str
+
+    @property
+    def routes(self) -> Routes:
+        return self.recipe.routing.stage_of(self.group).routes
+
+    @property
+    def losses(self) -> Mapping[str, Loss]:
+        return named_losses(self.recipe, self.routes)
 
 
 def _present(batch: Batch) -> Bool[Array, "items 1"]:

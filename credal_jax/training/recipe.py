@@ -15,6 +15,11 @@ from credal_jax.routing import RoutingTable, Stage
 
 GROUPS = ("mean", "epistemic", "aleatoric")
 
+_STRUCTURAL = (
+    *("preset", "bottleneck", "hidden", "dropout", "members", "feature_dropout"),
+    *("hard_labels", "kl", "covariance", "projection"),
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
@@ -27,6 +32,13 @@ class Recipe:
     @classmethod
     def of(cls, config: Config, slots: Sequence[Slot]) -> "Recipe":
         return cls(config, tuple(len(slot.classes) for slot in slots), has_label(slots))
+
+    @property
+    def structure(self) -> "Recipe":
+        """Without the settings that shape no computation, so that fits share compiled code."""
+        kept = {name: getattr(self.config, name) for name in _STRUCTURAL}
+        coupled = float(self.config.decorrelation > 0)
+        return dataclasses.replace(self, config=Config(decorrelation=coupled, **kept))
 
     @property
     def paper(self) -> bool:

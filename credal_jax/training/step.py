@@ -39,5 +39,5 @@ def descend(state: State, gradients: Params, rate: Float[Array, ""] | float, dec
 
 def scheduled_rate(peak: float, progress: Float[Array, ""]) -> Float[Array, ""]:
     """A warm-up over the first tenth, then a cosine, as `progress` goes from 0 to 1."""
-    schedule = optax.warmup_cosine_decay_schedule(0.0, peak, 100, 1000)
-    return jax.numpy.asarray(schedule(1000 * progress))
+    schedule = optax.warmup_cosine_decay_schedule(0.0, 1.0, 100, 1000)
+    return peak * jax.numpy.asarray(schedule(1000 * progress))
