@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 import credal_jax as cj
 from credal_jax import posteriors
-from credal_jax.data.benchmarks import local_file
+from credal_jax.data.benchmarks.files import local_file
 from credal_jax.posteriors.networks import Network
 
 FASHION_CLASSES = (

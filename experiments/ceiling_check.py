@@ -12,7 +12,7 @@ from absl import app, flags
 from jaxtyping import Int
 from scipy import stats
 
-from credal_jax.data.benchmarks import local_file
+from credal_jax.data.benchmarks.files import local_file
 from credal_jax.evaluation.ceiling import noise_ceiling
 from credal_jax.evaluation.metrics import spearman
 from experiments.record import launch, over_seeds, write_result

@@ -11,7 +11,7 @@ import pytest
 from scipy.special import softmax
 
 import credal_jax as cj
-from credal_jax.data.benchmarks import local_file
+from credal_jax.data.benchmarks.files import local_file
 
 SMALL = {"hidden": 16, "epochs": 4, "min_steps": 200, "learning_rate": 0.01}
 SMALL_FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]

@@ -1,0 +1,43 @@
+"""Public data sets by name."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+from credal_jax.data.benchmarks import cebab, goemotions, hatexplain
+from credal_jax.data.names import listed
+from credal_jax.data.table import VoteTable
+from credal_jax.errors import CredalError
+
+_LOADERS: dict[str, tuple[Callable[..., VoteTable], dict[str, str]]] = {
+    "cebab": (cebab.load, {"train": "inclusive", "classes": "3"}),
+    "hatexplain": (hatexplain.load, {}),
+    "goemotions": (goemotions.load, {}),
+}
+
+
+def load_benchmark(name: str, **options: Any) -> VoteTable:
+    """A public data set, from the folder that `CREDAL_JAX_DATA` names, or else from the hub.
+
+    Args:
+      name: `"cebab"`, `"hatexplain"` or `"goemotions"`. Options may follow it, as in
+        `"cebab:classes=5"`.
+      **options: For CEBaB, `train` (`"inclusive"`, `"exclusive"` or `"observational"`) and
+        `classes` (3 or 5).
+    """
+    name, *written = name.split(":")
+    if name.casefold() not in _LOADERS:
+        raise CredalError(f"There is no benchmark {name!r}. Choose from {listed(_LOADERS)}.")
+    load, defaults = _LOADERS[name.casefold()]
+    options = dict(option.partition("=")[::2] for option in written) | options
+    if unknown := options.keys() - defaults.keys():
+        known = listed(defaults) or "none"
+        raise CredalError(f"{name} has no option {listed(unknown)}. Its options: {known}.")
+    return load(**defaults | {key: str(value) for key, value in options.items()})
+
+
+def is_benchmark(name: Any) -> bool:
+    """A file of that name comes first."""
+    if not isinstance(name, str) or os.path.isfile(name):
+        return False
+    return name.partition(":")[0].casefold() in _LOADERS
