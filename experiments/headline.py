@@ -3,28 +3,25 @@
 python -m experiments.headline --data=cebab --foreign --out=experiments/results/cebab.json
 """
 
-import gzip
-import hashlib
-import itertools
-import json
 import resource
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 
 import credal_jax as cj
 from credal_jax.cli.flags import SETTINGS, parse
-from credal_jax.data.benchmarks import local_file
 from credal_jax.data.given import as_table
 from credal_jax.data.table import LABEL, group_draws
 from credal_jax.evaluation import measures, metrics
 from credal_jax.evaluation.ceiling import noise_ceiling
 from credal_jax.evaluation.intervals import Figure, Measure, Rows, estimate
 from credal_jax.evaluation.outputs import judge
+from experiments.foreign import foreign_texts
 from experiments.record import launch, write_result
+from experiments.significance import seed_means
 
 DATA = flags.DEFINE_string("data", "cebab", "A benchmark or a file.")
 SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Choose on validation.")
@@ -33,20 +30,7 @@ SET = flags.DEFINE_multi_string("set", [], "A setting of fit, as NAME=VALUE.")
 SHARE = flags.DEFINE_float("share", 1.0, "The share of the training groups to use.")
 FOREIGN = flags.DEFINE_bool("foreign", False, "Also score GoEmotions and ChaosNLI texts.")
 RESAMPLES = flags.DEFINE_integer("resamples", 400, "Bootstrap resamples.")
-MODELS = flags.DEFINE_string("models", None, "A folder to save the models in.")
 OUT = flags.DEFINE_string("out", None, "The result file.")
-
-
-def foreign_texts(each: int = 600) -> list[str]:
-    """Reddit comments and the premises of MNLI, which no model here is fitted or tuned on."""
-    comments = local_file("goemotions", "test.tsv.gz")
-    premises = local_file("chaosnli", "chaosNLI_mnli_m.jsonl.gz")
-    if comments is None or premises is None:
-        raise app.UsageError("--foreign needs GoEmotions and ChaosNLI under CREDAL_JAX_DATA.")
-    with gzip.open(comments, "rt", encoding="utf-8") as lines:
-        texts = [line.split("\t")[0] for line in itertools.islice(lines, each)]
-    with gzip.open(premises, "rt", encoding="utf-8") as lines:
-        return texts + [json.loads(x)["example"]["premise"] for x in itertools.islice(lines, each)]
 
 
 def run_measures(predictions: cj.Predictions, table: cj.VoteTable) -> dict[str, Measure]:
@@ -85,14 +69,7 @@ def foreign_measures(own: cj.Predictions, other: cj.Predictions) -> dict[str, Me
 def seed_mean(runs: Sequence[dict[str, Measure]], groups: Sequence[str]) -> dict[str, Figure]:
     """The mean over the seeds, with each bootstrap resample shared by all of them."""
 
-    def averaged(name: str) -> Measure:
-        def measure(rows: Rows) -> tuple[float, int]:
-            values, counts = zip(*(run[name](rows) for run in runs), strict=True)
-            return float(np.mean(values)), counts[0]
-
-        return measure
-
-    return estimate({name: averaged(name) for name in runs[0]}, groups, RESAMPLES.value)
+    return {name: x.figure for name, x in seed_means(runs, groups, RESAMPLES.value).items()}
 
 
 def main() -> None:
@@ -108,9 +85,6 @@ def main() -> None:
             table.take(drawn | (np.array(table.splits) != "train")), seed=seed, **settings
         )
         seconds.append(time.perf_counter() - start)
-        if MODELS.value:
-            name = hashlib.sha256(repr((DATA.value, SHARE.value, settings)).encode()).hexdigest()
-            model.save(Path(MODELS.value, f"{name[:8]}-seed{seed}"), overwrite=True)
         predictions = model.predict(scored)
         runs.append(run_measures(predictions, scored))
         if others:

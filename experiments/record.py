@@ -4,6 +4,7 @@ import importlib.metadata
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 from collections.abc import Callable, Iterable
@@ -49,18 +50,27 @@ def plain(value: Any) -> Any:
     return value
 
 
-def write_result(path: Path, results: dict[str, Any]) -> None:
-    """Adds the launcher's flags, the commit, the versions and the hardware."""
-    own = flags.FLAGS.flags_by_module_dict().get(sys.argv[0], [])
-    record = {
-        "flags": {flag.name: flag.value for flag in own if flag.name not in ("out", "models")},
+def provenance() -> dict[str, Any]:
+    return {
         "commit": _COMMIT,
         "versions": {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")},
         "hardware": f"{os.cpu_count()} {platform.machine()} cores; {jax.devices()[0].device_kind}",
-        **results,
     }
+
+
+def write_result(path: Path, results: dict[str, Any]) -> None:
+    """Adds the launcher's flags, the commit, the versions and the hardware."""
+    own = flags.FLAGS.flags_by_module_dict().get(sys.argv[0], [])
+    chosen = {flag.name: flag.value for flag in own if flag.name not in ("out", "runs")}
+    write_json(path, {"flags": chosen, **provenance(), **results})
+
+
+def write_json(path: Path, record: dict[str, Any]) -> None:
+    text = json.dumps(plain(record), indent=1)
+    # One line for each figure and each list of numbers.
+    text = re.sub(r"[{\[]\n[^{}\[\]]*[}\]]", lambda inner: re.sub(r"\n *", " ", inner[0]), text)
     with replacing(path) as draft:
-        draft.write_text(json.dumps(plain(record), indent=1) + "\n", encoding="utf-8")
+        draft.write_text(text + "\n", encoding="utf-8")
 
 
 def over_seeds(values: Iterable[float]) -> Figure:
@@ -82,7 +92,8 @@ def launch(main: Callable[[], None]) -> None:
         try:
             main()
         except CredalError as error:
-            raise app.UsageError(str(error), 2) from None
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2)
 
     logging.set_verbosity(logging.WARNING)
     app.run(run)

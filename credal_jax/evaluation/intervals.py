@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from scipy import stats
 
 from credal_jax.evaluation.metrics import UndefinedError
@@ -54,17 +54,34 @@ def estimate(
             figures[key] = Figure(value, n=count)
         except UndefinedError as reason:
             figures[key] = Figure(None, reason=str(reason))
-    defined = [key for key, figure in figures.items() if figure.value is not None]
+    defined = {key: measures[key] for key, figure in figures.items() if figure.value is not None}
+    for key, values in resample(defined, groups, resamples).items():
+        figures[key] = with_interval(figures[key], values)
+    return figures
+
+
+def with_interval(figure: Figure, draws: Float[np.ndarray, " resamples"]) -> Figure:
+    # An interval from the few resamples in which a figure exists would be too narrow.
+    if np.isfinite(draws).mean() < 0.9:
+        return figure
+    low, high = np.nanpercentile(draws, [2.5, 97.5])
+    return figure._replace(low=float(low), high=float(high))
+
+
+def resample(
+    measures: Mapping[Key, Measure], groups: Sequence[str], resamples: int
+) -> dict[Key, Float[np.ndarray, " resamples"]]:
+    """Each measure on the same resamples of whole groups; nothing if there can be none."""
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-    if resamples < 2 or len(sizes) < 2 or not defined:
-        return figures
+    if resamples < 2 or len(sizes) < 2 or not measures:
+        return {}
     by_group, starts = np.argsort(group_of, kind="stable"), sizes.cumsum() - sizes
 
     def on_groups(drawn: Int[np.ndarray, " groups"]) -> list[float]:
         counts = sizes[drawn]
         offsets = np.repeat(starts[drawn] - (counts.cumsum() - counts), counts)
         rows = by_group[offsets + np.arange(counts.sum())]
-        return [_or_nan(measures[key], rows) for key in defined]
+        return [_or_nan(measure, rows) for measure in measures.values()]
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", stats.DegenerateDataWarning)
@@ -77,12 +94,7 @@ def estimate(
             method="percentile",
             rng=np.random.default_rng(0),
         ).bootstrap_distribution
-    for key, values in zip(defined, draws, strict=True):
-        # An interval from the few resamples in which a figure exists would be too narrow.
-        if np.isfinite(values).mean() >= 0.9:
-            low, high = np.nanpercentile(values, [2.5, 97.5])
-            figures[key] = figures[key]._replace(low=float(low), high=float(high))
-    return figures
+    return dict(zip(measures, draws, strict=True))
 
 
 def _or_nan(measure: Measure, rows: Rows) -> float:

@@ -24,7 +24,8 @@ def spearman(a: Values | Events, b: Values | Events) -> float:
         raise UndefinedError("fewer than three items")
     if a.min() == a.max() or b.min() == b.max():
         raise UndefinedError("one side is constant")
-    return float(stats.spearmanr(a, b).statistic)
+    # `spearmanr` spends most of its time on a p-value, which a bootstrap does not need.
+    return float(np.corrcoef(stats.rankdata(a), stats.rankdata(b))[0, 1])
 
 
 def auroc(scores: Values, events: Events) -> float:

@@ -1,0 +1,33 @@
+"""Rival methods behind one interface. `docs/comparisons.md` defines them, and shows how to add one.
+
+A method is a function `(bench, seed, rows) -> Estimate`. The bench holds the features and splits
+that every method gets, and the networks that they share.
+"""
+
+import functools
+
+from credal_jax.baselines import credal_sets, plain, probes, sampling
+from credal_jax.baselines.bench import Bench
+from credal_jax.baselines.estimate import Estimate, Method
+
+__all__ = ["METHODS", "Bench", "Estimate"]
+
+METHODS: dict[str, Method] = {
+    "max_probability": plain.max_probability,
+    "soft_label_entropy": plain.soft_label_entropy,
+    "entropy_regressor": plain.entropy_regressor,
+    "tfidf": plain.tfidf,
+    "ensemble": sampling.ensemble,
+    "ensemble_variance": functools.partial(sampling.ensemble, spread="variance"),
+    "ensemble_sum_of_c": functools.partial(sampling.ensemble, spread="sum_of_c"),
+    "mc_dropout": sampling.mc_dropout,
+    "mc_dropout_information": functools.partial(sampling.mc_dropout, spread="information"),
+    "mc_dropout_sum_of_c": functools.partial(sampling.mc_dropout, spread="sum_of_c"),
+    "probe": probes.probe,
+    "creinn": credal_sets.creinn,
+    "creinn_coherent": functools.partial(credal_sets.creinn, coherent=True),
+    "cbdl": credal_sets.cbdl,
+    "cbdl_width": functools.partial(credal_sets.cbdl, width=True),
+    "semantic_entropy_surrogate": sampling.semantic_entropy_surrogate,
+    "p_true_surrogate": probes.p_true_surrogate,
+}

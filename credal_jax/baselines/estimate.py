@@ -1,0 +1,95 @@
+"""What a method answers, and what its answers are judged by."""
+
+import contextlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import special
+
+from credal_jax.data.table import VoteTable, has_label, leading
+from credal_jax.evaluation import metrics
+
+if TYPE_CHECKING:
+    from credal_jax.baselines.bench import Bench
+
+
+class Estimate(NamedTuple):
+    """A method's answers for some rows. A score that it does not have is NaN.
+
+    A row's own scores are those of the label's slot, or with no label the mean over the concepts.
+
+    Attributes:
+      probabilities: Each slot's distribution, padded with zeros.
+      epistemic: How much the method lacks knowledge. Only the order matters.
+      aleatoric: How much annotators would disagree. Only the order matters.
+      risk: Its best score for finding errors, if that is not `1 - max probability`.
+    """
+
+    probabilities: Float[np.ndarray, "rows slots classes"]
+    epistemic: Float[np.ndarray, "rows slots"]
+    aleatoric: Float[np.ndarray, "rows slots"]
+    risk: Float[np.ndarray, " rows"] | None = None
+
+
+Method = Callable[["Bench", int, Int[np.ndarray, " rows"]], Estimate]
+
+
+def entropy(p: Float[np.ndarray, "*batch classes"]) -> Float[np.ndarray, "*batch"]:
+    return np.asarray(special.entr(p).sum(-1))
+
+
+class Truth(NamedTuple):
+    """The answers that count as right, and each slot's vote entropy: NaN with one vote or none.
+
+    Multi-label data has no label, so there the answer is the likeliest concept.
+    """
+
+    right: Bool[np.ndarray, "rows answers"]
+    entropy: Float[np.ndarray, "rows slots"]
+    has_label: bool
+
+    @classmethod
+    def of(cls, table: VoteTable, *, any_voted: bool = False) -> "Truth":
+        """With `any_voted`, every answer with a vote is right, and not only the leading ones."""
+        labelled = has_label(table.slots)
+        votes = _by_answer(table.votes, labelled)
+        shares = table.votes / np.maximum(table.votes.sum(-1, keepdims=True, dtype=float), 1e-9)
+        observed = np.where(table.shows_ambiguity, entropy(shares).round(6), np.nan)
+        return cls(votes > 0 if any_voted else leading(votes), observed, labelled)
+
+    def take(self, rows: Int[np.ndarray, " chosen"]) -> "Truth":
+        return Truth(self.right[rows], self.entropy[rows], self.has_label)
+
+    def answers(
+        self, probabilities: Float[np.ndarray, "rows slots classes"]
+    ) -> Float[np.ndarray, "rows answers"]:
+        return _by_answer(probabilities, self.has_label)
+
+    def errors(
+        self, probabilities: Float[np.ndarray, "rows slots classes"]
+    ) -> Float[np.ndarray, " rows"]:
+        """1 where the likeliest answer is wrong; NaN where no answer is known."""
+        chosen = self.answers(probabilities).argmax(-1)
+        return np.where(self.right.any(-1), ~self.right[np.arange(len(chosen)), chosen], np.nan)
+
+    def of_row(self, by_slot: Float[np.ndarray, "rows slots"]) -> Float[np.ndarray, " rows"]:
+        return by_slot[:, 0] if self.has_label else by_slot.mean(-1)
+
+    def merit(self, estimate: Estimate) -> float:
+        """What tuning maximises: accuracy + rho(aleatoric, H) + the error AUROC of epistemic."""
+        errors, observed = self.errors(estimate.probabilities), self.of_row(self.entropy)
+        judged, counted = np.isfinite(errors), np.isfinite(observed)
+        total = 1 - metrics.mean(errors[judged])
+        with contextlib.suppress(metrics.UndefinedError):
+            total += metrics.spearman(self.of_row(estimate.aleatoric)[counted], observed[counted])
+        with contextlib.suppress(metrics.UndefinedError):
+            total += metrics.auroc(self.of_row(estimate.epistemic)[judged], errors[judged] > 0)
+        return total
+
+
+def _by_answer(
+    values: Float[np.ndarray, "rows slots classes"], labelled: bool
+) -> Float[np.ndarray, "rows answers"]:
+    return values[:, 0] if labelled else values[..., 1]

@@ -1,0 +1,94 @@
+"""Methods that learn where the classifier errs, from its errors on rows that it did not see."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from credal_jax.baselines.bench import Bench
+from credal_jax.baselines.estimate import Estimate
+from credal_jax.baselines.families import CLASSIFIER
+from credal_jax.training.batches import Rows
+from credal_jax.training.plan import fold_numbers
+
+Probabilities = Float[np.ndarray, "rows slots classes"]
+Describe = Callable[[Rows, Probabilities], Float[np.ndarray, "rows width"]]
+
+_FOLDS = 3
+
+
+def probe(bench: Bench, seed: int, rows: Rows) -> Estimate:
+    """Logistic regression or an MLP on the pooled vector, whichever does better on validation."""
+    trials = [("linear", 1e-3), ("linear", 1e-1), ("mlp", 1e-2), ("mlp", 1.0)]
+    return _tuned(bench, "probe", trials, lambda some, _: bench.vectors[some], seed, rows)
+
+
+def p_true_surrogate(bench: Bench, seed: int, rows: Rows) -> Estimate:
+    """An encoder cannot be asked if it is right, so an MLP is shown the vector and the answer."""
+
+    def describe(some: Rows, p: Probabilities) -> Float[np.ndarray, "rows width"]:
+        answers = bench.truth.answers(p)
+        chosen = answers.argmax(-1)
+        if bench.level == "candidates":  # A candidate's place in the list means nothing.
+            answer = np.array(
+                [bench.features.tokens[i][1 + k] for i, k in zip(some, chosen, strict=True)]
+            )
+        else:
+            answer = np.eye(answers.shape[-1], dtype=np.float32)[chosen]
+        return np.c_[bench.vectors[some], answer]
+
+    trials = [("mlp", penalty) for penalty in (1e-3, 1e-2, 1e-1, 1.0)]
+    return _tuned(bench, "p_true", trials, describe, seed, rows)
+
+
+def _tuned(
+    bench: Bench,
+    name: str,
+    trials: list[tuple[str, float]],
+    describe: Describe,
+    seed: int,
+    rows: Rows,
+) -> Estimate:
+    unseen = bench.shared("out of fold", lambda: _out_of_fold(bench))
+    errors = bench.truth.take(bench.train).errors(unseen)
+    judged = np.isfinite(errors)
+    x, y = describe(bench.train, unseen)[judged], errors[judged] > 0
+
+    def run(trial: tuple[str, float], rows: Rows, seed: int = 0) -> Estimate:
+        found = bench.estimate(CLASSIFIER, seed, rows)
+        model = bench.shared((name, trial, seed), lambda: _fitted(*trial, seed, x, y))
+        wrong = model.predict_proba(describe(rows, found.probabilities))[:, -1]
+        return found._replace(epistemic=np.broadcast_to(wrong[:, None], found.epistemic.shape))
+
+    return run(bench.best(name, trials, run), rows, seed)
+
+
+def _out_of_fold(bench: Bench) -> Probabilities:
+    folds = fold_numbers([bench.table.groups[i] for i in bench.train], _FOLDS)
+    p = np.zeros((len(folds), *bench.real.shape), np.float32)
+    for fold in range(_FOLDS):
+        inside, outside = bench.train[folds == fold], bench.train[folds != fold]
+        outputs = bench.outputs(CLASSIFIER, 0, inside, train=outside)
+        p[folds == fold] = CLASSIFIER.read(outputs, bench.real).probabilities
+    return p
+
+
+def _fitted(kind: str, setting: float, seed: int, x: np.ndarray, y: np.ndarray) -> Any:
+    from sklearn.dummy import DummyClassifier
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neural_network import MLPClassifier
+
+    if y.all() or not y.any():
+        return DummyClassifier().fit(x, y)
+    with warnings.catch_warnings():
+        # The few passes are meant. scikit-learn's own stopping goes by accuracy, which a probe
+        # for rare errors hardly moves.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        if kind == "linear":
+            return LogisticRegression().fit(x, y, np.full(len(y), setting))
+        batch = min(max(len(y) // 50, 16), len(y))
+        mlp = MLPClassifier((256,), alpha=setting, batch_size=batch, max_iter=3, random_state=seed)
+        return mlp.fit(x, y)

@@ -1,0 +1,86 @@
+"""What is measured of one run."""
+
+import numpy as np
+from scipy import special
+
+from credal_jax.baselines import Estimate
+from credal_jax.baselines.estimate import Truth
+from credal_jax.data.table import VoteTable, leading
+from credal_jax.decisions.actions import ACTIONS, Thresholds
+from credal_jax.evaluation import metrics
+from credal_jax.evaluation.intervals import Measure
+from credal_jax.evaluation.measures import Column, over
+from experiments.paper.tasks import FOREIGN
+
+BINS = ("low", "medium", "high")
+
+
+def _auroc(scores: Column, events: Column) -> float:
+    return metrics.auroc(scores, events > 0)
+
+
+def ambiguity_edges(table: VoteTable, truth: Truth) -> list[float]:
+    """Thirds of the largest possible entropy; where that leaves a bin empty, the rows' tertiles."""
+    observed = truth.of_row(truth.entropy)
+    observed = observed[np.isfinite(observed)]
+    edges = np.log(len(table.slots[0].classes)) * np.array([1 / 3, 2 / 3])
+    if len(observed) and np.bincount(np.digitize(observed, edges), minlength=3).min() < 20:
+        edges = np.quantile(observed, [1 / 3, 2 / 3])
+    return list(edges.round(6).tolist())
+
+
+def measures_of(estimate: Estimate, table: VoteTable, truth: Truth) -> dict[str, Measure]:
+    """Foreign rows have no votes, and count only in the figure that is about them."""
+    p, foreign = estimate.probabilities, np.array(table.splits) == FOREIGN
+    error = np.where(np.isfinite(truth.answers(p)).all(-1), truth.errors(p), np.nan)
+    epistemic, aleatoric = truth.of_row(estimate.epistemic), truth.of_row(estimate.aleatoric)
+    entropy, concepts = truth.of_row(truth.entropy), slice(int(truth.has_label), None)
+    risk = estimate.risk if estimate.risk is not None and truth.has_label else None
+    risk = -truth.answers(p).max(-1) if risk is None else risk
+    top = leading(table.votes)
+    right = np.take_along_axis(top, p.argmax(-1)[..., None], -1)[..., 0]
+    right = np.where(top.any(-1) & np.isfinite(p).all(-1), right, np.nan)
+    found = {
+        "accuracy": over(lambda x: 1 - metrics.mean(x), error=error),
+        "concept_accuracy": over(metrics.mean, concepts=right[:, concepts]),
+        "rho_aleatoric_entropy": over(metrics.spearman, aleatoric=aleatoric, entropy=entropy),
+        "concept_rho_aleatoric_entropy": over(
+            metrics.spearman,
+            aleatoric=estimate.aleatoric[:, concepts],
+            entropy=truth.entropy[:, concepts],
+        ),
+        "rho_epistemic_aleatoric": over(
+            metrics.spearman, ~foreign, epistemic=epistemic, aleatoric=aleatoric
+        ),
+        "rho_epistemic_entropy": over(metrics.spearman, epistemic=epistemic, entropy=entropy),
+        "rho_epistemic_error": over(metrics.spearman, epistemic=epistemic, error=error),
+        "auroc_epistemic": over(_auroc, epistemic=epistemic, error=error),
+        "auroc_risk": over(_auroc, risk=risk, error=error),
+        "epistemic_sd": over(lambda x: float(x.std()), ~foreign, epistemic=epistemic),
+    }
+    if foreign.any():
+        found["foreign_auroc"] = over(_auroc, epistemic=epistemic, foreign=foreign.astype(float))
+    if table.exact[:, 0].all():
+        kl = special.rel_entr(table.votes[:, 0], np.maximum(p[:, 0], 1e-12)).sum(-1)
+        found["kl_divergence"] = over(metrics.mean, probabilities=kl)
+    bins = np.where(np.isnan(entropy), -1, np.digitize(entropy, ambiguity_edges(table, truth)))
+    for index, name in enumerate(BINS):
+        found[f"auroc_{name}"] = over(_auroc, bins == index, epistemic=epistemic, error=error)
+    return found | _quadrants(epistemic, aleatoric, error, ~foreign)
+
+
+def _quadrants(
+    epistemic: Column, aleatoric: Column, error: Column, own: Column
+) -> dict[str, Measure]:
+    """Cut at the scored rows' own medians, which needs none of their votes."""
+    action = Thresholds.at_medians(epistemic[own], aleatoric[own]).actions(epistemic, aleatoric)
+    index = np.argmax(action[:, None] == np.array(ACTIONS), 1)
+    index = np.where(own & np.isfinite(epistemic + aleatoric), index, np.nan)
+
+    def balance(chosen: Column) -> float:
+        return metrics.balance(np.bincount(chosen.astype(int), minlength=len(ACTIONS)))
+
+    found = {"quadrant_balance": over(balance, scores=index)}
+    for k, name in enumerate(ACTIONS):
+        found[f"accuracy_{name}"] = over(lambda x: 1 - metrics.mean(x), index == k, error=error)
+    return found

@@ -1,0 +1,106 @@
+"""The `paper` preset on a bench, in parts that an ablation can exchange."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from credal_jax._masking import softmax
+from credal_jax.baselines import Bench, Estimate
+from credal_jax.config import Config
+from credal_jax.ellipsoid import log_volume
+from credal_jax.errors import CredalError
+from credal_jax.heads import Inputs
+from credal_jax.training.batches import Rows, Statistics
+from credal_jax.training.checkpoints import Checkpoint
+from credal_jax.training.loop import Material, Objective, Watcher, train_stage
+from credal_jax.training.objectives import scale_keywords
+from credal_jax.training.plan import make_plan
+from credal_jax.training.recipe import Recipe
+from credal_jax.training.stages import (
+    Variables,
+    initial_variables,
+    initialise,
+    map_rows,
+    run_networks,
+    train_networks,
+)
+from experiments.paper.variants import SharedHeads, Summed
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Setup:
+    recipe: Recipe
+    material: Material
+    train: Rows
+    stop: Rows
+
+    @classmethod
+    def of(cls, bench: Bench, seed: int, **settings: Any) -> "Setup":
+        """It stops on the rows that `fit` would choose on, so that both give one model."""
+        if bench.level != "pooled":
+            raise CredalError("Ablations change the paper preset, so they need --level=pooled.")
+        config = Config.of("paper", seed=seed, **settings | bench.settings)
+        used = np.union1d(bench.train, bench.validation)
+        plan = make_plan([bench.table.groups[i] for i in used], np.isin(used, bench.validation))
+        stop = np.intersect1d(used[plan.choose], bench.validation)
+        shape = bench.material.shape._replace(tokens=config.batch_size, items=config.batch_size)
+        material = dataclasses.replace(bench.material, shape=shape)
+        recipe = Recipe.of(config, bench.table.slots)
+        return cls(recipe, material, bench.train, stop if len(stop) else bench.validation)
+
+    def untrained(self, *groups: str) -> Variables:
+        width = len(self.material.statistics.mean)
+        return {group: initial_variables(self.recipe, group, width) for group in groups}
+
+    def in_stages(self, **changes: Any) -> Variables:
+        return train_networks(self.recipe, self.material, self.train, self.stop, None, **changes)
+
+    def in_one_stage(
+        self, objective: Objective, start: Variables, watch: Watcher | None = None
+    ) -> Variables:
+        rows, title = (self.train, self.stop), f"Training {' and '.join(start)}, epochs"
+        config = self.recipe.config
+        return train_stage(
+            objective, config, start, self.material, *rows, Checkpoint(None), title, watch
+        )
+
+    def shared_heads(self) -> tuple[Summed, Variables]:
+        recipe, config = self.recipe, self.recipe.config
+        network = SharedHeads(
+            recipe.classes, config.hidden, config.dropout, bottleneck=recipe.has_bottleneck
+        )
+        example = Inputs.of_vectors(self.material.tokens[0])  # type: ignore[arg-type]
+        start = initialise(network.clone(seed=config.seed), jax.random.key(config.seed), example)
+        return Summed(recipe.structure, network), {"mean": start}
+
+    def estimate(
+        self, variables: Variables, rows: Rows, joined: nn.Module | None = None
+    ) -> Estimate:
+        """`joined` is the one network that gives all outputs, if there is such a thing."""
+        recipe, (tokens, statistics) = self.recipe, (self.material.tokens, self.material.statistics)
+        if joined is None:
+            outputs = run_networks(recipe, variables, statistics, tokens, rows)
+        else:
+            batch = functools.partial(_apply, joined, jax.device_put(variables["mean"]), statistics)
+            outputs = map_rows(batch, tokens, rows, self.material.shape)
+        p, epistemic, aleatoric = map(np.array, _scores(recipe.structure, outputs))
+        for scores in (epistemic, aleatoric) if recipe.has_bottleneck else ():
+            scores[:, 0] = scores[:, 1:].mean(-1)
+        return Estimate(p, epistemic, aleatoric)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(network: nn.Module, variables: PyTree, statistics: Statistics, batch: Inputs) -> Any:
+    return network.apply(variables, statistics.standardise(batch))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scores(recipe: Recipe, outputs: Mapping[str, PyTree]) -> tuple[Any, ...]:
+    volume = log_volume(**scale_keywords(recipe, outputs["epistemic"]), where=recipe.real)
+    return softmax(outputs["mean"].logits, recipe.real), volume, outputs["aleatoric"].entropy[:, 0]

@@ -1,0 +1,93 @@
+"""The library's own two models, as methods."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+import credal_jax as cj
+from credal_jax import losses
+from credal_jax._masking import centre
+from credal_jax.baselines import Bench, Estimate
+from credal_jax.baselines.families import CLASSIFIER, REGRESSOR, Family, Real
+from credal_jax.baselines.networks import Raw
+from credal_jax.heads import Ignorance
+from credal_jax.training.batches import Rows
+from experiments.paper.predictions import estimate_of_rows
+
+
+def default(bench: Bench, seed: int, rows: Rows) -> Estimate:
+    if bench.level == "candidates":
+        return _default_on_candidates(bench, seed, rows)
+    return _fitted("default", bench, seed, rows)
+
+
+def paper(bench: Bench, seed: int, rows: Rows) -> Estimate:
+    if bench.level == "candidates":
+        return _paper_on_candidates(bench, seed, rows)
+    return _fitted("paper", bench, seed, rows)
+
+
+def _fitted(preset: str, bench: Bench, seed: int, rows: Rows) -> Estimate:
+    table = bench.table
+    if bench.level == "pooled":
+        table = dataclasses.replace(table, texts=None, features=bench.features.mean)
+    model = cj.fit(table, preset, seed, **bench.settings)
+    if bench.folder:
+        model.save(bench.folder / f"{preset}-seed{seed}", overwrite=True)
+    asked = table.take(rows)
+    return estimate_of_rows(model.predict(asked), asked)
+
+
+def _sigma(raw: Any) -> Array:
+    return jax.nn.softplus(raw[..., 0, :]) + 1e-6
+
+
+def _error_loss(
+    raw: Raw, given: Mapping[str, PyTree], real: Real, beta: Any
+) -> tuple[Array, Array]:
+    """Eq. 10 with the given shares in the place of a majority."""
+    mu, shares, sigma = given["mean"][:, None], given["votes"][:, None], _sigma(raw)
+    miss = sigma - (0.05 + 1.45 * jnp.abs(jax.nn.softmax(mu) - shares))
+    divergence = losses.hausdorff_kl(centre(mu, real), sigma)
+    return jnp.square(miss).mean(-1) + beta * divergence, given["votes"].any(-1)
+
+
+_SPREAD = Family("spread", 1, _error_loss, CLASSIFIER.read)
+
+
+def _paper_on_candidates(bench: Bench, seed: int, rows: Rows) -> Estimate:
+    """The shared classifier and regressor are its mean and aleatoric heads."""
+    material = bench.material
+    mu = bench.outputs(CLASSIFIER, seed, np.arange(len(bench.table)))[..., 0, :]
+    material = dataclasses.replace(material, given={"votes": material.given["votes"], "mean": mu})
+    config = dataclasses.replace(bench.config, seed=seed)
+    variables = bench.fit(_SPREAD, config, material, bench.train, "Training an epistemic head")
+    sigma = np.asarray(_sigma(bench.apply(bench.network(_SPREAD), variables, rows)))
+    p = bench.estimate(CLASSIFIER, seed, rows).probabilities
+    return Estimate(p, 2 * np.log(sigma).mean(-1), bench.estimate(REGRESSOR, seed, rows).aleatoric)
+
+
+def _default_on_candidates(bench: Bench, seed: int, rows: Rows) -> Estimate:
+    """The same two heads, with the default's epistemic one on the question's vector."""
+    head = Ignorance((bench.real.shape[1],))
+    variables = head.init(
+        jax.random.key(seed), bench.vectors[bench.train], np.ones(bench.real.shape)
+    )
+
+    def signs(some: Rows) -> list[Any]:
+        return [
+            np.asarray(head.leverage(variables, jnp.asarray(bench.vectors[some]))),
+            bench.estimate(CLASSIFIER, seed, some).epistemic,
+            bench.estimate(REGRESSOR, seed, some).aleatoric,
+        ]
+
+    own = signs(rows)
+    sigma = head.apply(head.tune(variables, *signs(bench.validation)), *own)
+    return Estimate(
+        bench.estimate(CLASSIFIER, seed, rows).probabilities, np.array(sigma[..., 0]), own[2]
+    )
