@@ -85,3 +85,11 @@ def finish(process, status=0):
     out, err = process.communicate(timeout=600)
     assert process.returncode == status, err
     return out, err
+
+
+def run_launcher(name, folder, *flags, **environment):
+    """A launcher's result and its log. Tiny runs are quicker with less care in compiling."""
+    out = folder / "result.json"
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+    _, log = finish(start("-m", f"experiments.{name}", f"--out={out}", *flags, **environment))
+    return json.loads(out.read_text()), log

@@ -37,6 +37,7 @@ class _EndToEnd(nn.Module):
     recipe: Recipe
     shape: Architecture
 
+    @nn.compact
     def __call__(self, inputs: Inputs) -> dict[str, Any]:
         params, constants = self.variables["params"], self.variables["constants"]
         high, low, types, positions = inputs.tokens.astype(jnp.int32).T[:, None]
