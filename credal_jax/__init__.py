@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from credal_jax.errors import CredalError, CredalWarning
     from credal_jax.evaluation.evaluate import evaluate
     from credal_jax.evaluation.result import Evaluation
-    from credal_jax.model import Model, Prediction, Predictions, fit, load
+    from credal_jax.model import Model, Prediction, Predictions, Queue, fit, load
+    from credal_jax.report.page import write_report
 
 __all__ = [
     "Config",
@@ -27,6 +28,7 @@ __all__ = [
     "Model",
     "Prediction",
     "Predictions",
+    "Queue",
     "VoteTable",
     "embed",
     "evaluate",
@@ -34,6 +36,7 @@ __all__ = [
     "load",
     "load_benchmark",
     "read_votes",
+    "write_report",
 ]
 
 _HOMES = {
@@ -45,9 +48,13 @@ _HOMES = {
     "errors": ("CredalError", "CredalWarning"),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.result": ("Evaluation",),
-    "model": ("Model", "Prediction", "Predictions", "fit", "load"),
+    "model": ("Model", "Prediction", "Predictions", "Queue", "fit", "load"),
+    "report.page": ("write_report",),
 }
-_PUBLIC_MODULES = ("ellipsoid", "heads", "losses", "perclass", "posteriors", "routing", "votes")
+_PUBLIC_MODULES = (
+    *("ellipsoid", "losses", "perclass", "routing", "votes"),
+    *("baselines", "heads", "posteriors", "report"),
+)
 
 
 def __getattr__(name: str) -> Any:

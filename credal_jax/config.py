@@ -11,6 +11,11 @@ __all__ = ["Config"]
 
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
 DEFAULT_MAX_LENGTH = 256
+# The settings that a fitted model can change, since they need no training.
+DECIDING = (
+    *("coverage", "per_class", "critical"),
+    *("max_error", "max_missed", "max_review", "confidence"),
+)
 
 
 def _setting(default: Any, meaning: str, *allowed: Any, only: str | None = None) -> Any:
@@ -34,6 +39,10 @@ class Config:
     coverage: float = _setting(0.9, "How often label_set should hold the label.", 0.01, 0.9999)
     per_class: bool = _setting(False, "Meet the coverage for each class, rare ones too.")
     critical: tuple[str, ...] = _setting((), "Classes of the label that must not be missed.")
+    max_error: float = _setting(1.0, "The share of trusted items that may be wrong.", 1e-6, 1)
+    max_missed: float = _setting(1.0, "The share of critical items that may slip by.", 1e-6, 1)
+    max_review: float = _setting(1.0, "The share of all items that may be held back.", 1e-6, 1)
+    confidence: float = _setting(0.95, "The level at which those three are met.", 0.5, 0.9999)
 
     epochs: int = _setting(10, "Passes over the training rows.", 1, 10**5)
     min_steps: int = _setting(400, "Small data gets more epochs, to reach this.", 0, 10**7)
@@ -64,6 +73,8 @@ class Config:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+        if self.max_missed < 1 and not self.critical:
+            raise CredalError("--max_missed is about some classes. Name them with --critical.")
 
     @classmethod
     def of(cls, preset: str = "default", **settings: Any) -> "Config":

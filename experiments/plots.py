@@ -9,9 +9,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from credal_jax._atomic import replacing
+from credal_jax.report.style import COLOURS
 
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_STYLES = [{"color": c, "linestyle": line} for line in ("-", "--") for c in _COLOURS]
+_STYLES = [{"color": c, "linestyle": line} for line in ("-", "--") for c in COLOURS]
 
 
 def _grid(rows: int, columns: int) -> tuple[Figure, Any]:
@@ -54,7 +54,7 @@ def out_of_distribution(
     figure, axes = _grid(2, len(results))
     places = np.arange(len(classes))
     for (bars, scatter), (name, found) in zip(axes.T, results.items(), strict=True):
-        for shift, colour, part in ((-0.2, _COLOURS[0], "test"), (0.2, _COLOURS[1], "foreign")):
+        for shift, colour, part in ((-0.2, COLOURS[0], "test"), (0.2, COLOURS[1], "foreign")):
             bars.barh(
                 places + shift, found[f"{part}_by_class"], 0.4, color=colour, label=f"{part} inputs"
             )
@@ -62,7 +62,7 @@ def out_of_distribution(
         bars.set(title=name, xlabel="mean $C_k$")
         bars.invert_yaxis()
         bars.locator_params(axis="x", nbins=4)
-        scatter.scatter(*scatters[name], s=3, alpha=0.3, linewidths=0, color=_COLOURS[0])
+        scatter.scatter(*scatters[name], s=3, alpha=0.3, linewidths=0, color=COLOURS[0])
         scatter.axline((0, 0), slope=1, color="black", linewidth=0.8)
         scatter.set(xlabel="mutual information", ylabel="sum of $C_k$")
     _save(figure, axes[0, 0], path)
@@ -72,7 +72,7 @@ def label_noise(results: Mapping[str, Any], shares: Sequence[float], path: Path)
     """For each setting: both uncertainties against the noise, and R_rel with its interval."""
     figure, axes = _grid(len(results), 3)
     for (aleatoric, epistemic, ratio), (setting, found) in zip(axes, results.items(), strict=True):
-        for colour, marker, (name, own) in zip(_COLOURS, "os^D", found.items(), strict=False):
+        for colour, marker, (name, own) in zip(COLOURS, "os^D", found.items(), strict=False):
             style = {"color": colour, "marker": marker}
             aleatoric.plot([0, *shares], own["means"]["aleatoric"], label=name, **style)
             epistemic.plot([0, *shares], own["means"]["sum of C"], **style)

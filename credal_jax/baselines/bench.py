@@ -122,7 +122,7 @@ class Bench:
         variables = self._trained(family, trial, seed, self.train if train is None else train)
         if dropout is None:
             return self.apply(self.network(family), variables, rows)
-        rates = {"dropout": dropout[0]} | (
+        rates: dict[str, Any] = {"dropout": dropout[0]} | (
             {"feature_dropout": 0.0} if self.level == "tokens" else {}
         )
         return self.apply(self.network(family).clone(**rates), variables, rows, dropout[1])

@@ -66,7 +66,7 @@ def _tuned(
 
 
 def _out_of_fold(bench: Bench) -> Probabilities:
-    folds = fold_numbers([bench.table.groups[i] for i in bench.train], _FOLDS)
+    folds = fold_numbers(bench.table.take(bench.train).groups, _FOLDS)
     p = np.zeros((len(folds), *bench.real.shape), np.float32)
     for fold in range(_FOLDS):
         inside, outside = bench.train[folds == fold], bench.train[folds != fold]

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import credal_jax as cj
 from credal_jax._atomic import check_writable, replacing
 from credal_jax.cli.flags import COLUMNS, parse_classes
-from credal_jax.config import DEFAULT_ENCODER, DEFAULT_MAX_LENGTH
+from credal_jax.config import DECIDING, DEFAULT_ENCODER, DEFAULT_MAX_LENGTH
 from credal_jax.data.given import as_table
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.prediction_files import check_suffix
+from credal_jax.data.queue_files import SUFFIXES
 from credal_jax.errors import CredalError
 
 if TYPE_CHECKING:
@@ -33,13 +34,30 @@ def _read(data: tuple[str, ...], flags: dict[str, Any], **how: Any) -> "VoteTabl
     return as_table(data[0] if len(data) == 1 else data, options, classes=classes, **how)
 
 
+def _deciding(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: flags.pop(name) for name in DECIDING if name in flags}
+
+
 def _load(path: str, flags: dict[str, Any]) -> "Model":
     """Takes the flags about the model out of `flags`."""
     model = cj.load(path, encoder=flags.pop("encoder", None))
-    changes = {
-        name: flags.pop(name) for name in ("coverage", "per_class", "critical") if name in flags
-    }
-    return model.calibrate(**changes) if changes else model
+    return _promising(model.calibrate(**changes)) if (changes := _deciding(flags)) else model
+
+
+def _promising(model: "Model") -> "Model":
+    """A need that cannot be met has been warned of already."""
+    for promise in model.promises:
+        if promise.met:
+            _say(promise)
+    return model
+
+
+def _check_outputs(inputs: tuple[str | None, ...], **outputs: str | None) -> None:
+    named = {flag: path for flag, path in outputs.items() if path}
+    if len(set(map(os.path.realpath, named.values()))) < len(named):
+        raise CredalError(f"--{' and --'.join(named)} name the same file. Choose two names.")
+    for flag, path in named.items():
+        _check_output(flag, path, tuple(filter(None, inputs)))
 
 
 def _check_output(flag: str, path: str, inputs: tuple[str, ...]) -> None:
@@ -87,7 +105,7 @@ def fit(*data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
     table = _read(data, flags)
     _say(table)
     progress = Path(f"{os.path.abspath(out)}.progress")
-    model = cj.fit(table, checkpoints=progress, **flags)
+    model = _promising(cj.fit(table, checkpoints=progress, **flags))
     model.save(out, overwrite=overwrite)
     for run in progress.glob("[0-9a-f]" * 16):
         shutil.rmtree(run, ignore_errors=True)
@@ -96,30 +114,74 @@ def fit(*data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
     _say(f"Saved model {model.id} to {out}.")
 
 
-def predict(path: str, *data: str, out: str, split: str = "all", **flags: Any) -> None:
+def calibrate(path: str, *data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
+    from credal_jax.model.storage import check_target
+
+    check_target(Path(out), overwrite)
+    changes = _deciding(flags)
+    if not (data or changes):
+        raise CredalError("Give newer data, or a need such as --max_error=0.05. See --help.")
+    model = _load(path, flags)
+    table = _read(data, flags, remembered=model.columns) if data else None
+    model = _promising(model.calibrate(table, **changes))
+    model.save(out, overwrite=overwrite)
+    _say(f"Saved model {model.id} to {out}.")
+
+
+def select(
+    path: str, *data: str, out: str, count: int, label_config: str | None = None, **flags: Any
+) -> None:
+    check_suffix(out, SUFFIXES)
+    _check_outputs((path, *data), out=out, label_config=label_config)
+    model, purpose = _load(path, flags), flags.pop("for")
+    source = data[0] if len(data) == 1 else list(map(Path, data))
+    queue = model.select(source, purpose, count, **flags)
+    queue.save(out)
+    if label_config:
+        with replacing(Path(label_config)) as draft:
+            draft.write_text(queue.label_config(), encoding="utf-8")
+    _say(f"Wrote {len(queue)} items to {out}. Once it is labelled, fit on it beside your old data.")
+
+
+def predict(
+    path: str,
+    *data: str,
+    out: str,
+    split: str = "all",
+    corrections: str | None = None,
+    **flags: Any,
+) -> None:
     check_suffix(out)
-    _check_output("out", out, (path, *data))
+    _check_outputs((path, *data, corrections), out=out)
+    pairs = [entry.partition("=") for entry in flags.pop("set", ())]
+    if not all(name and value for name, _, value in pairs):
+        raise CredalError("--set takes CONCEPT=CLASS, as in --set=service=unknown.")
     model = _load(path, flags)
     table = _read(data, flags, remembered=model.columns, votes=False)
     if split != "all" and not len(table := table.split(split)):
         raise CredalError(f"--split: {data[0]} has no {split} rows.")
     predictions = model.predict(table)
+    if pairs or corrections:
+        predictions = predictions.correct(corrections, **{name: value for name, _, value in pairs})
     predictions.save(out)
     counts = collections.Counter(predictions.action.tolist()).most_common()
     _say(f"Wrote {len(predictions)} rows to {out}: {', '.join(f'{n} {a}' for a, n in counts)}.")
 
 
-def evaluate(path: str, *data: str, json: str | None = None, **flags: Any) -> None:
-    if json:
-        _check_output("json", json, (path, *data))
+def evaluate(
+    path: str, *data: str, json: str | None = None, report: str | None = None, **flags: Any
+) -> None:
+    _check_outputs((path, *data), json=json, report=report)
+    if report:
+        check_suffix(report, (".html", ".htm"), "report")
     if os.path.isfile(path):
-        if about_model := sorted(flags.keys() & {"encoder", "coverage", "per_class"}):
+        if about_model := sorted(flags.keys() & {"encoder", *DECIDING} - {"critical"}):
             raise CredalError(f"--{about_model[0]} is for a model, and {path} is a file.")
-        table = _read(data, flags)
+        table = _read(data, flags, keep=flags.get("by"))
         result = cj.evaluate(path, table, **flags)
     else:
         model = _load(path, flags)
-        table = _read(data, flags, remembered=model.columns)
+        table = _read(data, flags, remembered=model.columns, keep=flags.get("by"))
         result = model.evaluate(table, **flags)
         for note in model.notes:
             _say(f"note: {note}")
@@ -128,4 +190,7 @@ def evaluate(path: str, *data: str, json: str | None = None, **flags: Any) -> No
     if json:
         with replacing(Path(json)) as draft:
             draft.write_text(json_format.dumps(result.to_dict(), indent=1) + "\n", encoding="utf-8")
+    if report:
+        cj.write_report(result, report)
+        _say(f"Wrote the report to {report}.")
     print(result)

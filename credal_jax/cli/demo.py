@@ -7,6 +7,8 @@ import numpy as np
 from scipy import stats
 
 import credal_jax as cj
+from credal_jax._atomic import check_writable
+from credal_jax.data.prediction_files import check_suffix
 from credal_jax.data.synthetic import synthetic_reviews
 from credal_jax.decisions.actions import ACTIONS
 from credal_jax.evaluation.metrics import spearman
@@ -30,7 +32,14 @@ _NEW_TEXTS = (
 )
 
 
-def run(out: str | None = None, overwrite: bool = False, **settings: Any) -> None:
+def run(
+    out: str | None = None,
+    overwrite: bool = False,
+    report: str = "credal-jax-demo.html",
+    **settings: Any,
+) -> None:
+    check_suffix(report, (".html", ".htm"), "report")
+    check_writable(Path(report))
     if out:
         check_target(Path(out), overwrite)
     print(
@@ -43,7 +52,7 @@ def run(out: str | None = None, overwrite: bool = False, **settings: Any) -> Non
     model = cj.fit(data, **settings)
     test = data.split("test")
     predictions = model.predict(test)
-    result = cj.evaluate(predictions, test, resamples=100)
+    result = model.evaluate(test, resamples=100)
     print(f"On {len(test)} synthetic test reviews, with 95% intervals (H is the votes' entropy):")
     for name in _SHOWN:
         print(f"  {TITLES[name]:42}{result[name]}")
@@ -67,3 +76,5 @@ def run(out: str | None = None, overwrite: bool = False, **settings: Any) -> Non
         model.save(out, overwrite=overwrite)
         print(f"Saved the model to {out}.")
     print("Next, with your own votes: credal-jax fit FILE --out=MODEL")
+    cj.write_report(result, report, title="A model of synthetic restaurant reviews")
+    print(f"Open the report: {Path(report).absolute()}")

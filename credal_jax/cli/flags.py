@@ -29,8 +29,16 @@ _OTHERS: dict[str, tuple[type, str]] = {
     "split": (str, "Which rows to use: train, validation, test or all."),
     "json": (str, "Also write the figures to this file."),
     "interval": (str, "For correlations: bootstrap (the default) or fisher."),
-    "resamples": (int, "Bootstrap resamples. Default: 400."),
+    "resamples": (int, "Bootstrap resamples. Default: 400, and fewer for large files."),
+    "report": (str, "Write the report to this HTML file."),
+    "by": (str, "Also give figures for each value of this column, or field of meta."),
+    "for": (str, "data: items to label. review: items for a second opinion."),
+    "count": (int, "How many items to queue."),
+    "label_config": (str, "Also write a Label Studio interface for the queue to this XML file."),
+    "set": (tuple, "Correct a concept for every item: CONCEPT=CLASS. May be repeated."),
+    "corrections": (str, "A file of corrections, with an id column and one for each concept."),
 }
+_PATHS = ("out", "json", "encoder", "report", "label_config", "corrections")
 
 
 def describe(name: str) -> tuple[type, str]:
@@ -43,7 +51,7 @@ def describe(name: str) -> tuple[type, str]:
             )
             if kind is str and field.metadata.get("allowed"):
                 words += f" One of {', '.join(field.metadata['allowed'])}."
-            if field.default:
+            if field.default and name not in ("max_error", "max_missed", "max_review"):
                 paper = getattr(Config.of("paper"), name)
                 other = f" ({paper} for paper)" * (paper != field.default and name != "preset")
                 words += f" Default: {field.default}{other}."
@@ -64,10 +72,11 @@ def parse(names: Iterable[str], arguments: Sequence[str]) -> tuple[list[str], di
     except flags.Error as error:
         raise CredalError(f"{str(error).rstrip('.')}. Add --help to see the flags.") from None
     given: dict[str, Any] = {name: values[name].value for name in values if values[name].present}
-    # A list may be one flag with commas or the flag repeated. Each --classes is about one slot.
-    joined = {n: ",".join(v) for n, v in given.items() if isinstance(v, list) and n != "classes"}
+    # A list may be one flag with commas or the flag repeated. Each of these two is about one slot.
+    lists = {n: v for n, v in given.items() if isinstance(v, list) and n not in ("classes", "set")}
+    joined = {name: ",".join(parts) for name, parts in lists.items()}
     # A shell leaves the ~ in --out=~/model alone.
-    paths = {n: os.path.expanduser(given[n]) for n in ("out", "json", "encoder") if n in given}
+    paths = {n: os.path.expanduser(given[n]) for n in _PATHS if n in given}
     return positional, given | joined | paths
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import textwrap
 import warnings
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import credal_jax
 from credal_jax.cli import flags
+from credal_jax.config import DECIDING
 from credal_jax.errors import CredalError, CredalWarning
 
 
@@ -20,12 +22,11 @@ class _Command(NamedTuple):
 
 
 _READING = (*flags.COLUMNS, "classes")
-_DECIDING = ("coverage", "per_class", "critical")
 _COMMANDS = {
     "demo": _Command(
         "",
         "Fit and evaluate a model on synthetic reviews.",
-        ("encoder", "preset", "out", "overwrite"),
+        ("encoder", "preset", "out", "overwrite", "report"),
     ),
     "inspect": _Command("DATA...", "Say how a file is understood.", _READING),
     "fit": _Command(
@@ -36,12 +37,22 @@ _COMMANDS = {
     "predict": _Command(
         "MODEL DATA... --out=FILE",
         "Write a row for each item: .jsonl, .csv or .parquet.",
-        ("out", "split", "encoder", *_DECIDING, *flags.COLUMNS),
+        ("out", "split", "set", "corrections", "encoder", *DECIDING, *flags.COLUMNS),
+    ),
+    "select": _Command(
+        "MODEL DATA... --for=data|review --count=N --out=FILE",
+        "Queue the items most worth labelling, or reviewing.",
+        ("for", "count", "out", "label_config", "encoder", *flags.COLUMNS),
+    ),
+    "calibrate": _Command(
+        "MODEL [DATA...] --out=MODEL",
+        "Meet other needs, or follow newer data, with no training.",
+        ("out", "overwrite", "encoder", *DECIDING, *_READING),
     ),
     "evaluate": _Command(
         "MODEL DATA...",
         "Judge a model, or a file of any model's predictions.",
-        ("split", "json", "interval", "resamples", "encoder", *_DECIDING, *_READING),
+        ("split", "json", "report", "by", "interval", "resamples", "encoder", *DECIDING, *_READING),
     ),
     "embed": _Command(
         "DATA...",
@@ -89,9 +100,11 @@ def _run(arguments: list[str]) -> None:
     else:
         command = _COMMANDS[name]
         positional, given = flags.parse(command.flags, arguments[1:])
-        needed = sum(not word.startswith("-") for word in command.usage.split())
-        lacks_out = "--out" in command.usage and not given.get("out")
-        if len(positional) < needed or (positional and not needed) or lacks_out:
+        needed = sum(word[0].isupper() for word in command.usage.split())
+        lacking = [
+            flag for flag in re.findall(r"--(\w+)", command.usage) if given.get(flag, "") == ""
+        ]
+        if len(positional) < needed or (positional and not needed) or lacking:
             raise CredalError(f"Usage: credal-jax {name} {command.usage}".strip())
         from credal_jax.cli import commands
 
@@ -99,8 +112,10 @@ def _run(arguments: list[str]) -> None:
 
 
 def _overview() -> str:
-    lines = [f"  {f'{name} {c.usage}':36}{c.purpose}" for name, c in _COMMANDS.items()]
-    ending = "DATA is a file, a folder, a hub id, or a benchmark: cebab or hatexplain."
+    lines = [
+        f"  {name} {c.usage}".rstrip() + f"\n      {c.purpose}" for name, c in _COMMANDS.items()
+    ]
+    ending = "DATA is a file, a folder, a hub id, or a benchmark: cebab, hatexplain or goemotions."
     return "\n".join(["Usage: credal-jax COMMAND [--help]", "", *lines, "", ending])
 
 
@@ -108,10 +123,8 @@ def _help(name: str) -> str:
     command = _COMMANDS[name]
     lines = [f"Usage: credal-jax {name} {command.usage}", "", command.purpose, ""]
     described = {flag: flags.describe(flag)[1] for flag in command.flags}
-    if (
-        "MODEL DATA" in command.usage
-    ):  # These change a saved model, so its own values are the defaults.
-        described |= {flag: described[flag].partition(" Default")[0] for flag in _DECIDING}
+    if command.usage.startswith("MODEL"):  # A saved model's own values are the defaults.
+        described |= {f: described[f].partition(" Default")[0] for f in described if f in DECIDING}
         described["encoder"] = "Where the model's encoder folder is now, if it has moved."
     for flag, words in (described | {"flagfile": "Read more flags from this file."}).items():
         lines += textwrap.wrap(

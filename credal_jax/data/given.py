@@ -1,19 +1,23 @@
 """Whatever a caller gave as data, as a vote table."""
 
+import functools
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from credal_jax.data.benchmarks import is_benchmark, load_benchmark
 from credal_jax.data.checks import cautions
 from credal_jax.data.counting import declare_classes
+from credal_jax.data.items import identity
 from credal_jax.data.names import quoted
 from credal_jax.data.options import Classes, ReadOptions
 from credal_jax.data.read import read_table
-from credal_jax.data.table import VoteTable
-from credal_jax.errors import CredalError, warn
+from credal_jax.data.table import Slot, VoteTable, class_mask, join_tables, regroup_classes
+from credal_jax.errors import CredalError, CredalWarning, warn
 
 
 def as_table(
@@ -23,33 +27,67 @@ def as_table(
     classes: Mapping[str, Classes] | None = None,
     remembered: ReadOptions | None = None,
     votes: bool = True,
+    keep: str | None = None,
 ) -> VoteTable:
-    """Takes a table, a benchmark's name, or anything that `read_votes` takes."""
+    """Takes a table, a benchmark's name, anything that `read_votes` takes, or a list of these."""
     options = options or ReadOptions()
+    if isinstance(data, list | tuple) and any(map(_is_whole, data)):
+        read = functools.partial(as_table, options=options, remembered=remembered, votes=votes)
+        data = join_tables([as_table(part) if _is_whole(part) else read(part) for part in data])
     if is_benchmark(data):
         if given := options.given():
             raise CredalError(f"--{next(iter(given))} is for files, and {data} is a benchmark.")
         data = load_benchmark(data)
     if isinstance(data, VoteTable):
         return declare_classes(data, classes) if classes else data
-    table = read_table(data, options, classes=classes, remembered=remembered, votes=votes)
+    table = read_table(
+        data, options, classes=classes, remembered=remembered, votes=votes, keep=keep
+    )
     for caution in cautions(table) if votes else ():
         warn(caution)
     return table
 
 
-def as_items(items: Any, options: ReadOptions, remembered: ReadOptions) -> VoteTable:
-    """The same without votes. Here a list of strings is texts, and an array is features."""
+def _is_whole(data: Any) -> bool:
+    return isinstance(data, VoteTable) or is_benchmark(data)
+
+
+def votes_so_far(
+    source: Any,
+    items: VoteTable,
+    slots: Sequence[Slot],
+    options: ReadOptions,
+    remembered: ReadOptions,
+) -> Float[np.ndarray, "items slots classes"]:
+    """The votes for known classes that `items` have in `source`, which need not have any."""
+    real = class_mask(slots)
+    votes = np.zeros((len(items), *real.shape), np.float32)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", CredalWarning)
+            voted = regroup_classes(as_table(source, options, remembered=remembered), slots)
+    except CredalError:
+        if options.names_slots:
+            raise
+        return votes
+    places = {identity(content): i for i, content in enumerate(voted.contents)}
+    for row, content in zip(votes, items.contents, strict=True):
+        if (place := places.get(identity(content))) is not None:
+            row[:] = voted.votes[place, :, : real.shape[1]] * real
+    return votes
+
+
+def as_source(items: Any) -> Any:
+    """What `as_table` takes. Here a list of strings is texts, and an array is features."""
     if isinstance(items, str) and " " in items and not os.path.exists(items):
         raise CredalError(f"There is no file {quoted(items)}. To predict one text, pass [text].")
     tabular = isinstance(items, str | os.PathLike | Mapping | VoteTable)
-    if not tabular and not hasattr(items, "columns") and not hasattr(items, "column_names"):
-        items = list(np.asarray(items) if hasattr(items, "__array__") else items)
-        if not items:
-            return read_table([{"text": ""}], ReadOptions()).take(np.arange(0))
-        if not all(isinstance(item, os.PathLike) for item in items):
-            items = [_as_row(item) for item in items]
-    return as_table(items, options, remembered=remembered, votes=False)
+    if tabular or hasattr(items, "columns") or hasattr(items, "column_names"):
+        return items
+    items = list(np.asarray(items) if hasattr(items, "__array__") else items)
+    if not items:
+        return read_table([{"text": ""}], ReadOptions()).take(np.arange(0))
+    return items if all(isinstance(x, os.PathLike) for x in items) else list(map(_as_row, items))
 
 
 def _as_row(item: Any) -> Mapping[str, Any]:

@@ -20,11 +20,17 @@ _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
-def check_suffix(path: str | os.PathLike[str]) -> str:
+def check_suffix(
+    path: str | os.PathLike[str],
+    allowed: Sequence[str] = (".jsonl", ".csv", ".parquet"),
+    flag: str = "out",
+) -> str:
     """The format that a file's name asks for."""
     suffix = Path(path).suffix.lower()
-    if suffix not in (".jsonl", ".csv", ".parquet"):
-        raise CredalError(f"--out: {path} must end in .jsonl, .csv or .parquet.")
+    if suffix not in allowed:
+        raise CredalError(
+            f"--{flag}: {path} must end in {', '.join(allowed[:-1])} or {allowed[-1]}."
+        )
     return suffix
 
 
@@ -85,6 +91,10 @@ def _as_cell(value: Any) -> Any:
     return value
 
 
+def unguarded(cell: Any) -> Any:
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell) else cell
+
+
 def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
     """The rows of a file of predictions, nested again if it was flat."""
     for sheet in read_sheets(path, ReadOptions()):
@@ -95,8 +105,7 @@ def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
                 inner = row
                 for parent in parents:
                     inner = inner.setdefault(parent, {})
-                guarded = isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell)
-                inner[name] = cell[1:] if guarded else cell
+                inner[name] = unguarded(cell)
             yield row
 
 

@@ -15,6 +15,7 @@ from credal_jax.data.layout import family, find_questions
 from credal_jax.data.names import listed
 from credal_jax.data.options import Classes, ReadOptions
 from credal_jax.data.question import Question
+from credal_jax.data.queue_files import is_queue, strip_advice, with_queue_slots
 from credal_jax.data.table import LABEL, VoteTable
 from credal_jax.data.tools import from_tool
 from credal_jax.errors import CredalError, warn
@@ -54,12 +55,21 @@ def read_table(
     remembered: ReadOptions | None = None,
     votes: bool = True,
     title: str | None = None,
+    keep: str | None = None,
 ) -> VoteTable:
-    """`remembered` options apply where their columns exist. `votes=False` reads the items alone."""
+    """`remembered` options apply where their columns exist. `votes=False` reads the items alone.
+
+    A column named `keep`, where there is one, goes into `meta` whatever the options say.
+    """
     sheets = [_prepared(sheet, title) for sheet in read_sheets(source, options)]
     gatherer, notes = Gatherer(votes=votes), []
-    for sheet in sheets:
-        chosen = _options_for(sheet, sheets, options, remembered or ReadOptions())
+    for sheet in sorted(sheets, key=is_queue):
+        if is_queue(sheet):  # It has our own columns, so the options were meant for the others.
+            chosen = with_queue_slots(sheet, _options_for(sheet, sheets, ReadOptions(), options))
+        else:
+            chosen = _options_for(sheet, sheets, options, remembered or ReadOptions())
+        if keep and matching(sheet, keep):
+            chosen = dataclasses.replace(chosen, meta=(*chosen.meta, keep))
         roles = find_roles(sheet, chosen)
         questions = find_questions(sheet, roles, chosen) if votes else []
         gatherer.add(sheet, roles, questions, chosen)
@@ -95,6 +105,8 @@ def _prepared(sheet: Sheet, title: str | None) -> Sheet:
     for name in matching(sheet, "concepts"):  # A table saved as CSV holds them as text.
         sheet.columns[name] = [unpacked(cell) for cell in sheet.columns[name]]
     sheet = from_tool(sheet)
+    if is_queue(sheet):
+        strip_advice(sheet)
     unnest(sheet)
     return sheet
 

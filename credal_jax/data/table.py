@@ -15,6 +15,8 @@ from credal_jax.errors import CredalError
 LABEL = "label"
 BINARY = ("no", "yes")
 
+_BY_ITEM = ("ids", "texts", "features", "groups", "splits", "meta", "annotators", "queued")
+
 Text = str | tuple[str, str]
 
 
@@ -71,6 +73,7 @@ class VoteTable:
       slots: The label, if there is one, then the concepts.
       votes: A count for each item, slot and class. A slot with no votes is missing.
       exact: Where `votes` holds given probabilities in place of counts.
+      queued: Whether each item came from a work queue, and so only trains; or None.
       options: The options that it was read with.
       notes: What the reader decided or left out.
     """
@@ -85,6 +88,7 @@ class VoteTable:
     slots: tuple[Slot, ...]
     votes: Float[np.ndarray, "items slots classes"]
     exact: Bool[np.ndarray, "items slots"]
+    queued: Sequence[bool] | None = None
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     notes: tuple[str, ...] = ()
 
@@ -114,11 +118,15 @@ class VoteTable:
         """Where a slot has two votes or more, or given probabilities."""
         return self.exact | (self.votes.sum(-1) > 1.5)
 
+    @property
+    def is_queued(self) -> Bool[np.ndarray, " items"]:
+        return np.array(self.queued or [False] * len(self), bool)
+
     def take(self, rows: Int[np.ndarray, " chosen"] | Bool[np.ndarray, " items"]) -> "VoteTable":
         """The items at the given positions, or where a mask holds."""
         index = np.arange(len(self))[rows]
         changes: dict[str, Any] = {}
-        for name in ("ids", "texts", "features", "groups", "splits", "meta", "annotators"):
+        for name in _BY_ITEM:
             column = getattr(self, name)
             if column is not None:
                 array = isinstance(column, np.ndarray)
@@ -133,6 +141,30 @@ class VoteTable:
         if wanted is None:
             raise CredalError(f"There is no split {name!r}. Choose from {listed(SPLITS)}.")
         return self.take(np.array([split == wanted for split in self.splits], bool))
+
+
+def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
+    """One after another, under the first one's slots and any further ones."""
+    if len({None if t.features is None else t.features.shape[1] for t in tables}) > 1:
+        raise CredalError("All parts of the data need texts, or features of one width.")
+    named = {column_key(slot.name): slot for table in tables[::-1] for slot in table.slots}
+    order = dict.fromkeys(column_key(slot.name) for table in tables for slot in table.slots)
+    slots: Sequence[Slot] = sorted((named[key] for key in order), key=lambda s: s.name != LABEL)
+    for table in tables:
+        slots = regroup_classes(table, slots).slots
+    parts = [
+        dataclasses.replace(regroup_classes(table, slots), queued=table.is_queued.tolist())
+        for table in tables
+    ]
+    joined: dict[str, Any] = {}
+    for name in (*_BY_ITEM, "votes", "exact"):
+        columns = [getattr(part, name) for part in parts]
+        if isinstance(columns[0], np.ndarray):
+            joined[name] = np.concatenate(columns)
+        elif columns[0] is not None:
+            joined[name] = [value for column in columns for value in column]
+    notes = tuple(note for table in tables for note in table.notes)
+    return dataclasses.replace(parts[0], notes=notes, **joined)
 
 
 def regroup_classes(table: VoteTable, slots: Sequence[Slot]) -> VoteTable:

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from credal_jax.decisions.actions import Thresholds
 from credal_jax.decisions.label_sets import label_sets, lowest_covered, probability_cuts
+from credal_jax.decisions.needs import Gate, Needs, Promise, critical_cut, fit_gate
 from credal_jax.decisions.risk import RiskCurve
 
 
@@ -20,6 +21,7 @@ class Evidence(NamedTuple):
     contest: Float[np.ndarray, "items slots"]
     epistemic: Float[np.ndarray, " items"]
     aleatoric: Float[np.ndarray, " items"]
+    flagged: Bool[np.ndarray, " items"]
 
 
 class Outcomes(NamedTuple):
@@ -42,13 +44,22 @@ class Guard(NamedTuple):
     probability: float
     doubt: float
 
+    def holds(self, evidence: Evidence) -> Bool[np.ndarray, " items"]:
+        p, critical = evidence.probabilities[:, 0], list(self.classes)
+        plausible = p[:, critical].sum(-1) >= self.probability
+        return np.asarray(plausible & ~np.isin(p.argmax(-1), critical))
+
 
 @dataclasses.dataclass(frozen=True)
 class Policy:
+    """With no stated need there is no `gate`, and the thresholds alone decide what is trusted."""
+
     thresholds: Thresholds
     risk: RiskCurve
     cuts: Sequence[float]
     guard: Guard | None
+    gate: Gate | None
+    promises: Sequence[Promise]
 
     @classmethod
     def fit(
@@ -58,6 +69,7 @@ class Policy:
         coverage: float,
         per_class: bool,
         critical: Sequence[int],
+        needs: Needs,
     ) -> "Policy":
         predicted = evidence.probabilities.argmax(-1)[..., None]
         wrong = ~np.take_along_axis(outcomes.leading, predicted, -1)[..., 0]
@@ -67,32 +79,42 @@ class Policy:
         cuts = probability_cuts(
             np.c_[p, np.zeros(len(p))], np.c_[leading, unknown], coverage, per_class=per_class
         )
-        guard = None
+        risk = RiskCurve.fit(evidence.contest[outcomes.voted], wrong[outcomes.voted])
+        guard, gate, promises, barred = None, None, [], evidence.flagged
         if critical := list(critical):
-            truly = is_critical(leading, critical)
+            truly = p[is_critical(leading, critical)]
+            cut = lowest_covered(truly[:, critical].sum(-1), coverage)
+            if needs.max_missed < 1:
+                caught = np.isin(truly.argmax(-1), critical)
+                cut, promise = critical_cut(truly[:, critical].sum(-1), caught, len(p), needs)
+                promises.append(promise)
             guard = Guard(
-                critical,
-                lowest_covered(p[truly][:, critical].sum(-1), coverage),
-                float(np.median(evidence.by_class[:, 0, critical].max(-1))),
+                critical, cut, float(np.median(evidence.by_class[:, 0, critical].max(-1)))
             )
-        return cls(
-            Thresholds.at_medians(evidence.epistemic, evidence.aleatoric),
-            RiskCurve.fit(evidence.contest[outcomes.voted], wrong[outcomes.voted]),
-            cuts[:-1].tolist(),
-            guard,
-        )
+            barred = barred | guard.holds(evidence)
+        if needs.stated:
+            erred = np.where(outcomes.voted.any(-1), (wrong & outcomes.voted).any(-1), np.nan)
+            scores = risk(evidence.contest).mean(-1), evidence.epistemic
+            gate, more = fit_gate(*scores, erred, barred, needs)
+            promises += more
+        thresholds = Thresholds.at_medians(evidence.epistemic, evidence.aleatoric)
+        return cls(thresholds, risk, cuts[:-1].tolist(), guard, gate, promises)
 
-    def decide(self, evidence: Evidence, flagged: Bool[np.ndarray, " items"]) -> Decisions:
-        p, scores = evidence.probabilities[:, 0], (evidence.epistemic, evidence.aleatoric)
-        action = self.thresholds.actions(*scores, unknown=flagged)
+    def decide(self, evidence: Evidence) -> Decisions:
+        risk, scores = (
+            self.risk(evidence.contest).mean(-1),
+            (evidence.epistemic, evidence.aleatoric),
+        )
+        quadrant = action = self.thresholds.actions(*scores, unknown=evidence.flagged)
+        if self.gate:
+            passes = self.gate.passes(risk, evidence.epistemic) & ~evidence.flagged
+            action = np.where(passes, "trust", np.where(quadrant == "trust", "review", quadrant))
         if self.guard:
-            critical = list(self.guard.classes)
-            plausible = p[:, critical].sum(-1) >= self.guard.probability
-            held = (action == "trust") & plausible & ~np.isin(p.argmax(-1), critical)
-            unsure = evidence.by_class[:, 0, critical].max(-1) > self.guard.doubt
-            action = np.where(held, np.where(unsure, "data", "review"), action)
+            unsure = evidence.by_class[:, 0, list(self.guard.classes)].max(-1) > self.guard.doubt
+            reason = np.where(quadrant == "trust", np.where(unsure, "data", "review"), quadrant)
+            action = np.where(self.guard.holds(evidence), reason, action)
         return Decisions(
-            self.risk(evidence.contest).mean(-1), label_sets(p, np.array(self.cuts)), action
+            risk, label_sets(evidence.probabilities[:, 0], np.array(self.cuts)), action
         )
 
 

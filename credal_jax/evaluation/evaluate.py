@@ -15,7 +15,10 @@ from credal_jax.evaluation import measures, metrics
 from credal_jax.evaluation.ceiling import Ceiling, noise_ceiling
 from credal_jax.evaluation.intervals import Figure, Measure, estimate, fisher_interval
 from credal_jax.evaluation.outputs import Judged, Row, judge, match_rows
-from credal_jax.evaluation.result import Evaluation
+from credal_jax.evaluation.result import Details, Evaluation
+from credal_jax.evaluation.slices import slices
+
+_RESAMPLED_ITEMS = 2_000_000
 
 
 def evaluate(
@@ -25,7 +28,8 @@ def evaluate(
     split: str | None = None,
     critical: Sequence[str] | str = (),
     interval: Literal["bootstrap", "fisher"] = "bootstrap",
-    resamples: int = 400,
+    resamples: int | None = None,
+    by: str | None = None,
     ambiguity_edges: Sequence[float] | None = None,
 ) -> Evaluation:
     """Judges any model's output rows against annotators' votes.
@@ -37,19 +41,25 @@ def evaluate(
       split: A split, or `"all"`. By default test, or else validation, or else all items.
       critical: Classes of the label that must not be missed. Adds figures on how many are.
       interval: `"fisher"` gives the correlations Fisher's z intervals, which ignore groups.
-      resamples: Bootstrap resamples of whole groups; 0 for no bootstrap.
+      resamples: Bootstrap resamples of whole groups; 0 for no bootstrap. By default 400, and
+        fewer for many thousands of items.
+      by: A column, or a field of the items' `meta`. Adds figures for each of its values.
       ambiguity_edges: Where to cut the votes' entropy, in nats. By default at a third and two
         thirds of its largest possible value.
     """
     if interval not in ("bootstrap", "fisher"):
         raise CredalError(f"interval must be 'bootstrap' or 'fisher'; got {interval!r}.")
-    whole = as_table(data)
+    whole = as_table(data, keep=by)
     split, wanted = choose_split(whole, split)
     rows, table = match_rows(predictions, whole, wanted), whole.take(wanted)
     label = judge(rows, table, LABEL)
     concepts = {s.name: judge(rows, table, s.name) for s in table.slots if s.name != LABEL}
     entropy = label.entropy if label.votes.any() else _mean_entropy(list(concepts.values()))
-    actions = _actions(rows, label)
+    error = label.error if label.votes.any() else _any_error(list(concepts.values()))
+    actions, medians = _actions(rows, label)
+    trusted = np.where(np.isin(actions, ACTIONS), actions == "trust", np.nan)
+    if resamples is None:
+        resamples = int(np.clip(_RESAMPLED_ITEMS // len(table), 50, 400))
 
     names = critical.split(",") if isinstance(critical, str) else list(map(str, critical))
     watched = class_positions(names, label.classes, "--critical")
@@ -63,20 +73,27 @@ def evaluate(
             "": measures.label_measures(label, entropy)
             | {f"concept_{name}": measure for name, measure in pooled.items()}
             | {"quadrant_balance": measures.over(_balance, action=routed)}
-            | (measures.critical_measures(label, watched, actions) if watched else {})
+            | measures.trust_measures(error, trusted)
+            | (measures.critical_measures(label, watched, trusted) if watched else {})
         },
         "classes": {
-            name: measures.class_measures(label, k) for k, name in enumerate(label.classes)
+            name: measures.class_measures(label, k, trusted) for k, name in enumerate(label.classes)
         },
         "concepts": {n: measures.concept_measures([c], len(table)) for n, c in concepts.items()},
         "ambiguity": {
-            name: measures.subset_measures(label, inside) | measures.error_aurocs(label, inside)
+            name: measures.subset_measures(error, inside) | measures.error_aurocs(label, inside)
             for name, inside in _ambiguity_bins(label, ambiguity_edges).items()
         },
         "quadrants": {
-            action: measures.subset_measures(label, actions == action)
+            action: measures.subset_measures(error, actions == action)
             | {"entropy": measures.over(metrics.mean, actions == action, entropy=entropy)}
             for action in (ACTIONS if counts.any() else ())
+        },
+        "slices": {
+            value: measures.subset_measures(error, inside)
+            | measures.trust_measures(error, trusted, inside)
+            | {"entropy": measures.over(metrics.mean, inside, entropy=entropy)}
+            for value, inside in (slices(table.meta, by) if by else {}).items()
         },
     }
     flat = {
@@ -98,6 +115,8 @@ def evaluate(
         ties=int((label.leading.sum(-1) > 1).sum()),
         figures=found.pop("figures")[""],
         ceilings={"label": _ceiling([label]), "concepts": _ceiling(list(concepts.values()))},
+        by=by,
+        _details=Details(table, label, concepts, error, entropy, actions, medians),
         **found,
     )
 
@@ -126,14 +145,17 @@ def _balance(actions: measures.Column) -> float:
     return metrics.balance(np.bincount(actions.astype(int), minlength=len(ACTIONS)))
 
 
-def _actions(rows: Sequence[Row], label: Judged) -> np.ndarray:
+def _actions(rows: Sequence[Row], label: Judged) -> tuple[np.ndarray, Thresholds | None]:
     """The rows' own actions; for a model that states none, a cut at these rows' medians."""
     stated = np.array([str(row.get("action")) for row in rows])
     if np.isin(stated, ACTIONS).any() or np.isnan(label.epistemic + label.aleatoric).any():
-        return stated
-    return Thresholds.at_medians(label.epistemic, label.aleatoric).actions(
-        label.epistemic, label.aleatoric
-    )
+        return stated, None
+    medians = Thresholds.at_medians(label.epistemic, label.aleatoric)
+    return medians.actions(label.epistemic, label.aleatoric), medians
+
+
+def _any_error(concepts: Sequence[Judged]) -> measures.Column:
+    return np.asarray(np.fmax.reduce([concept.error for concept in concepts]))
 
 
 def _mean_entropy(concepts: Sequence[Judged]) -> measures.Column:

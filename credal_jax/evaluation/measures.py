@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from credal_jax.decisions.actions import ACTIONS
 from credal_jax.decisions.policy import is_critical
 from credal_jax.evaluation import metrics, selective
 from credal_jax.evaluation.intervals import Measure, Rows
@@ -48,6 +47,19 @@ def _auroc(scores: Column, errors: Column) -> float:
 
 def _accuracy(errors: Column) -> float:
     return 1 - metrics.mean(errors)
+
+
+def _both(first: Column, second: Column) -> float:
+    return metrics.mean(first * second)
+
+
+def trust_measures(
+    error: Column, trusted: Column, where: Bool[np.ndarray, " items"] | bool = True
+) -> dict[str, Measure]:
+    return {
+        "trusted_share": over(metrics.mean, where, action=trusted),
+        "trusted_error": over(metrics.mean, (trusted == 1) & where, error=error),
+    }
 
 
 def error_aurocs(
@@ -105,12 +117,13 @@ def label_measures(label: Judged, entropy: Column) -> dict[str, Measure]:
     }
 
 
-def class_measures(label: Judged, k: int) -> dict[str, Measure]:
+def class_measures(label: Judged, k: int, trusted: Column) -> dict[str, Measure]:
     """On the items that class k leads alone."""
     own = label.leading[:, k] & (label.leading.sum(-1) == 1)
     return {
         "recall": over(_accuracy, own, error=label.error),
         "label_set_coverage": over(metrics.mean, own, label_set=label.label_set[:, k]),
+        "let_through": over(_both, own, error=label.error, action=trusted),
     }
 
 
@@ -129,21 +142,18 @@ def concept_measures(concepts: Sequence[Judged], items: int) -> dict[str, Measur
     }
 
 
-def subset_measures(label: Judged, inside: Bool[np.ndarray, " items"]) -> dict[str, Measure]:
+def subset_measures(error: Column, inside: Bool[np.ndarray, " items"]) -> dict[str, Measure]:
     """How large a part of the items is, and what it is like."""
     return {
         "share": lambda rows: (metrics.mean(inside[rows]), int(inside[rows].sum())),
-        "accuracy": over(_accuracy, inside, error=label.error),
+        "accuracy": over(_accuracy, inside, error=error),
     }
 
 
-def critical_measures(
-    label: Judged, critical: list[int], actions: np.ndarray
-) -> dict[str, Measure]:
+def critical_measures(label: Judged, critical: list[int], trusted: Column) -> dict[str, Measure]:
     """How many critical items get a safe label, and how well deferring by each score helps."""
     truly = is_critical(label.leading, critical)
     missed = np.where(np.isnan(label.error), np.nan, truly & ~np.isin(label.choice, critical))
-    trusted = np.where(np.isin(actions, ACTIONS), actions == "trust", np.nan)
 
     def area(scores: Column, events: Column, misses: Column) -> float:
         if not events.any():
@@ -155,9 +165,7 @@ def critical_measures(
 
     return {
         "critical_missed": over(metrics.mean, truly, error=missed),
-        "critical_missed_and_trusted": over(
-            lambda a, b: metrics.mean(a * b), truly, error=missed, action=trusted
-        ),
+        "critical_missed_and_trusted": over(_both, truly, error=missed, action=trusted),
         "critical_deferred": over(metrics.mean, truly, action=1 - trusted),
         "critical_ausc_by_class": deferring(epistemic_by_class=label.by_class[:, critical].max(-1)),
         "critical_ausc_epistemic": deferring(epistemic=label.epistemic),

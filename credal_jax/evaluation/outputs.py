@@ -30,6 +30,8 @@ class Judged:
     choice: Int[np.ndarray, " items"]
     probabilities: Float[np.ndarray, "items classes"]
     label_set: Float[np.ndarray, "items classes"]
+    lower: Float[np.ndarray, "items classes"]
+    upper: Float[np.ndarray, "items classes"]
     width: Float[np.ndarray, " items"]
     epistemic: Float[np.ndarray, " items"]
     aleatoric: Float[np.ndarray, " items"]
@@ -165,6 +167,7 @@ def judge(rows: Sequence[Row], table: VoteTable, slot: str) -> Judged:
     choice = stated("label")
     choice = np.where((choice >= 0) | np.isnan(p).any(-1), choice, p.argmax(-1))
     predicted_classes = max((len(_by_class(part, "upper")) for part in parts), default=0)
+    lower, upper = by_class("lower"), by_class("upper")
     return Judged(
         classes=tuple(classes),
         votes=votes,
@@ -172,7 +175,9 @@ def judge(rows: Sequence[Row], table: VoteTable, slot: str) -> Judged:
         choice=choice,
         probabilities=p,
         label_set=by_class("label_set"),
-        width=(by_class("upper") - by_class("lower")).sum(-1) / max(predicted_classes, 1),
+        lower=lower,
+        upper=upper,
+        width=(upper - lower).sum(-1) / max(predicted_classes, 1),
         epistemic=score("epistemic"),
         aleatoric=score("aleatoric"),
         risk=score("risk"),

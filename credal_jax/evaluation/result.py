@@ -2,20 +2,28 @@
 
 import dataclasses
 import io
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Float, Shaped
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from credal_jax.data.table import VoteTable
+from credal_jax.decisions.actions import Thresholds
+from credal_jax.decisions.needs import Promise
 from credal_jax.evaluation.ceiling import Ceiling
 from credal_jax.evaluation.intervals import Figure
+from credal_jax.evaluation.outputs import Judged
 
 Lines = Mapping[str, Mapping[str, Figure]]
 
 TITLES = {
+    "trusted_share": "Share of the items that is trusted",
+    "trusted_error": "Errors among the trusted items",
     "accuracy": "Accuracy",
     "majority_baseline": "Accuracy of always the commonest class",
     "concept_accuracy": "Concept accuracy",
@@ -49,8 +57,25 @@ _HEADINGS = {
     "auroc_epistemic": "AUROC epistemic",
     "auroc_max_probability": "AUROC max-prob.",
     "entropy": "Mean H",
+    "let_through": "Trusted and wrong",
+    "trusted_share": "Trusted",
+    "trusted_error": "Errors among trusted",
 }
 _CEILING_OF = {"rho_aleatoric_entropy": "label", "concept_rho_aleatoric_entropy": "concepts"}
+
+
+class Details(NamedTuple):
+    """What plots need, item by item. With no label, an item errs if any of its concepts does."""
+
+    table: VoteTable
+    label: Judged
+    concepts: Mapping[str, Judged]
+    error: Float[np.ndarray, " items"]
+    entropy: Float[np.ndarray, " items"]
+    action: Shaped[np.ndarray, " items"]
+    thresholds: Thresholds | None
+    promises: Sequence[Promise] = ()
+    notes: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -68,6 +93,8 @@ class Evaluation:
       concepts: Figures for each concept.
       ambiguity: Figures for each range of the votes' entropy.
       quadrants: Figures for each action.
+      by: The field of `meta` that the items were divided by, if any.
+      slices: Figures for each of its values.
     """
 
     split: str
@@ -80,6 +107,9 @@ class Evaluation:
     concepts: Lines
     ambiguity: Lines
     quadrants: Lines
+    by: str | None
+    slices: Lines
+    _details: Details = dataclasses.field(compare=False)
 
     def __getitem__(self, name: str) -> Figure:
         return self.figures[name]
@@ -92,7 +122,7 @@ class Evaluation:
                 return value._asdict()
             return {k: plain(v) for k, v in value.items()} if isinstance(value, Mapping) else value
 
-        return dict(plain(vars(self)))
+        return {name: plain(value) for name, value in vars(self).items() if name != "_details"}
 
     def __repr__(self) -> str:
         console = Console(
@@ -107,16 +137,9 @@ class Evaluation:
             f"{self.items} items ({self.split}) in {self.groups} groups; {self.ties} have a tied "
             "label. H is the entropy of an item's votes. Brackets are 95% intervals."
         )
-        console.print(self._overall())
-        sections = {
-            "Class": self.classes,
-            "Concept": self.concepts,
-            "H in nats": self.ambiguity,
-            "Action": self.quadrants,
-        }
-        for heading, lines in sections.items():
-            if lines:
-                console.print(_table(heading, lines))
+        console.print(_table(*overall_table(self)))
+        for heading, lines in sections(self).items():
+            console.print(_table(*table_of(heading, lines)))
         text = console.file.getvalue()  # type: ignore[attr-defined]
         return (
             "\n".join(line.rstrip() for line in text.splitlines())
@@ -124,24 +147,44 @@ class Evaluation:
             .rstrip()
         )
 
-    def _overall(self) -> Table:
-        table = Table("Figure", "Value", "n", box=box.SIMPLE_HEAD)
-        for name, title in TITLES.items():
-            figure = self.figures.get(name)
-            if figure is None or (name.startswith("concept_") and not self.concepts):
-                continue
-            table.add_row(title, str(figure), str(figure.n or ""))
-            if name in _CEILING_OF and figure.value is not None:
-                ceiling = self.ceilings[_CEILING_OF[name]]
-                table.add_row("  its noise ceiling", str(ceiling), str(ceiling.n or ""))
-        return table
+
+def sections(result: Evaluation) -> dict[str, Lines]:
+    """The tables that have any lines, by their headings."""
+    found = {
+        "Class": result.classes,
+        "Concept": result.concepts,
+        "H in nats": result.ambiguity,
+        "Action": result.quadrants,
+        f"By {result.by}": result.slices,
+    }
+    return {heading: lines for heading, lines in found.items() if lines}
 
 
-def _table(heading: str, lines: Lines) -> Table:
+def overall_table(result: Evaluation) -> list[list[str]]:
+    rows = [["Figure", "Value", "n"]]
+    for name, title in TITLES.items():
+        figure = result.figures.get(name)
+        if figure is None or (name.startswith("concept_") and not result.concepts):
+            continue
+        rows.append([title, str(figure), str(figure.n or "")])
+        if name in _CEILING_OF and figure.value is not None:
+            ceiling = result.ceilings[_CEILING_OF[name]]
+            rows.append(["  its noise ceiling", str(ceiling), str(ceiling.n or "")])
+    return rows
+
+
+def table_of(heading: str, lines: Lines) -> list[list[str]]:
     names = list(next(iter(lines.values())))
     headings = [_HEADINGS.get(name) or TITLES.get(name, name.capitalize()) for name in names]
-    table = Table(heading, "n", *headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    rows = [[heading, "n", *headings]]
     for line, figures in lines.items():
         cells = ["undefined" if f.value is None else str(f) for f in figures.values()]
-        table.add_row(Text(line), str(figures[names[0]].n), *cells)
+        rows.append([line, str(figures[names[0]].n), *cells])
+    return rows
+
+
+def _table(headings: list[str], *rows: list[str]) -> Table:
+    table = Table(*headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for row in rows:
+        table.add_row(*map(Text, row))
     return table

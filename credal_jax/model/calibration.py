@@ -9,7 +9,9 @@ from jaxtyping import Float
 from credal_jax.config import Config
 from credal_jax.data.names import class_positions, listed
 from credal_jax.data.table import Slot, has_label, leading
+from credal_jax.decisions.drift import drift
 from credal_jax.decisions.label_sets import rows_needed
+from credal_jax.decisions.needs import Needs
 from credal_jax.decisions.policy import Evidence, Outcomes, Policy, is_critical
 from credal_jax.errors import CredalError, warn
 from credal_jax.training.recipe import Recipe
@@ -30,23 +32,29 @@ class Calibration:
         critical = critical_classes(config, slots)
         if has_label(slots):
             _warn_of_few_rows(outcomes, config, slots[0], critical)
-        return cls(
-            evidence,
-            outcomes,
-            Policy.fit(evidence, outcomes, config.coverage, config.per_class, critical),
-        )
+        needs = Needs(*(getattr(config, name) for name in Needs._fields))
+        policy = Policy.fit(evidence, outcomes, config.coverage, config.per_class, critical, needs)
+        for promise in policy.promises:
+            if not promise.met:
+                warn(str(promise))
+        return cls(evidence, outcomes, policy)
 
     def reference_quantiles(self) -> dict[str, list[float]]:
         """Each score's percentiles on these rows."""
-        risk = self.policy.risk(self.evidence.contest).mean(-1)
-        scores = {
-            "epistemic": self.evidence.epistemic,
-            "aleatoric": self.evidence.aleatoric,
-            "risk": risk,
-        }
-        return {
-            name: np.percentile(x, np.arange(101)).round(6).tolist() for name, x in scores.items()
-        }
+        scores = self._scores(self.evidence).items()
+        return {name: np.percentile(x, np.arange(101)).round(6).tolist() for name, x in scores}
+
+    def warn_of_drift(self, new: Evidence) -> None:
+        if found := drift(self._scores(self.evidence), self._scores(new)):
+            warn(
+                f"These rows have drifted from the calibration rows: {'; '.join(found)}. Risk, "
+                "label sets and stated error rates may not hold. Label a random sample of them, "
+                "and run `calibrate`."
+            )
+
+    def _scores(self, rows: Evidence) -> dict[str, Float[np.ndarray, " rows"]]:
+        risk = self.policy.risk(rows.contest).mean(-1)
+        return {"epistemic": rows.epistemic, "aleatoric": rows.aleatoric, "risk": risk}
 
 
 def outcomes_of(recipe: Recipe, votes: Float[np.ndarray, "items slots known_and_new"]) -> Outcomes:
@@ -70,5 +78,5 @@ def _warn_of_few_rows(outcomes: Outcomes, config: Config, label: Slot, critical:
         few := [c for c, n in zip(label.classes, counts, strict=False) if n < needed]
     ):
         warn(f"{need} of each class. Every label_set will hold {listed(few)}, for lack of them.")
-    if critical and (count := is_critical(top, critical).sum()) < needed:
+    if critical and config.max_missed == 1 and (count := is_critical(top, critical).sum()) < needed:
         warn(f"{need} of a critical class, and there are {count}. No other label will be trusted.")

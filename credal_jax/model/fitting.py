@@ -52,7 +52,7 @@ def fit(
     if config.bottleneck == "strict" and not recipe.paper and not recipe.has_bottleneck:
         raise CredalError("--bottleneck=strict needs a label and concepts. See --concepts.")
     critical_classes(config, table.slots)  # A mistyped class should not cost a whole fit.
-    plan = make_plan(table.groups, np.array(table.splits) == "validation")
+    plan = make_plan(table.groups, np.array(table.splits) == "validation", table.is_queued)
     frozen = None if table.texts is None else Encoder.open(config.encoder, config.max_length)
     features = features_of(table, frozen, always_store=True)
     folder = (
@@ -65,7 +65,9 @@ def fit(
     held_out = np.union1d(plan.choose, plan.calibrate)
     scores = scorer.scores(jax.tree.map(operator.itemgetter(held_out), outputs))
     own = np.searchsorted(held_out, plan.calibrate)
-    evidence = scorer.evidence(jax.tree.map(operator.itemgetter(own), scores))
+    evidence = scorer.evidence(
+        jax.tree.map(operator.itemgetter(own), scores), features.take(plan.calibrate).flags
+    )
     outcomes = outcomes_of(recipe, table.votes[plan.calibrate])
     calibration = Calibration.fit(evidence, outcomes, config, table.slots)
     notes = tuple(diagnose(scorer, table, plan, scores))
@@ -120,6 +122,6 @@ def _fingerprint(recipe: Recipe, table: VoteTable, encoder: Encoder | None) -> s
     """Names all that decides the parameters, so that a checkpoint serves only its own fit."""
     words = credal_jax.__version__, recipe, encoder and encoder.spec, table.groups, table.splits
     state = hashlib.sha256(repr(words).encode())
-    for array in (item_hashes(table), table.votes, table.exact):
+    for array in (item_hashes(table), table.votes, table.exact, table.is_queued):
         state.update(array.tobytes())
     return state.hexdigest()[:16]

@@ -2,19 +2,21 @@
 
 import dataclasses
 import functools
+import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import PyTree
 
-from credal_jax.config import Config
-from credal_jax.data.given import as_items, as_table
+from credal_jax.config import DECIDING, Config
+from credal_jax.data.given import as_source, as_table, votes_so_far
 from credal_jax.data.names import listed
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.table import Slot, VoteTable, regroup_classes
+from credal_jax.decisions.needs import Promise
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.features import Features
 from credal_jax.errors import CredalError, warn
@@ -22,7 +24,7 @@ from credal_jax.model import storage
 from credal_jax.model.calibration import Calibration, outcomes_of
 from credal_jax.model.contents import Contents, item_hashes
 from credal_jax.model.predictions import Predictions
-from credal_jax.model.scores import Scores
+from credal_jax.model.queues import PURPOSES, Queue, choose
 from credal_jax.routing import RoutingTable
 
 if TYPE_CHECKING:
@@ -76,21 +78,47 @@ class Model:
         """The weaknesses that `fit` warned of."""
         return self._contents.notes
 
+    @property
+    def promises(self) -> tuple[Promise, ...]:
+        """How each stated need fared on the calibration rows."""
+        return tuple(self._contents.calibration.policy.promises)
+
     def predict(self, items: Any, **columns: Any) -> Predictions:
         """One output row for each item. Beyond rounding, a row depends on its own item alone.
+
+        It warns if the scores have drifted from those of the calibration rows.
 
         Args:
           items: A list of texts or of pairs of texts, an array of features, a vote table, or
             anything that `read_votes` takes. Votes are ignored.
           **columns: Options of `read_votes`. Those that the model was fitted with apply unasked.
         """
-        table = as_items(items, ReadOptions.of(**columns), self.columns)
-        scores, flags = self._score(table)
-        evidence = self._contents.scorer.evidence(scores)
-        decisions = self._contents.calibration.policy.decide(
-            evidence, np.array([bool(f) for f in flags])
-        )
-        return Predictions(table, self.slots, scores, evidence, decisions, flags, self.id)
+        options = ReadOptions.of(**columns)
+        table = as_table(as_source(items), options, remembered=self.columns, votes=False)
+        predictions = self._predict(table, self._features(table))
+        self._contents.calibration.warn_of_drift(predictions._evidence)
+        return predictions
+
+    def select(self, items: Any, purpose: str, count: int, **columns: Any) -> Queue:
+        """The items most worth a person's time, with no near-duplicates among them.
+
+        Args:
+          items: As for `predict`.
+          purpose: `"data"` for items whose labels would teach the model most; it passes over any
+            that have votes. `"review"` for those on which annotators would disagree most, going
+            by their own votes too.
+          count: How many to choose, at most.
+          **columns: Options of `read_votes`.
+        """
+        if purpose not in PURPOSES:
+            raise CredalError(f"--for must be {' or '.join(PURPOSES)}; got {purpose!r}.")
+        if not isinstance(count, numbers.Integral) or count < 1:
+            raise CredalError(f"--count must be a whole number from 1 up; got {count!r}.")
+        contents, source, options = self._contents, as_source(items), ReadOptions.of(**columns)
+        table = as_table(source, options, remembered=self.columns, votes=False)
+        votes = votes_so_far(source, table, self.slots, options, self.columns)
+        features = self._features(table)
+        return choose(self._predict(table, features), features, votes, contents, purpose, count)
 
     def evaluate(self, data: Any, *, split: str | None = None, **options: Any) -> "Evaluation":
         """Predicts one split of `data` and judges it. The keywords are those of `evaluate`.
@@ -99,41 +127,39 @@ class Model:
         """
         from credal_jax.evaluation.evaluate import choose_split, evaluate
 
-        table = self._aligned(data)
+        table = self._aligned(data, options.get("by"))
         split, wanted = choose_split(table, split)
         table = table.take(wanted)
         self._warn_if_seen(table)
         critical = options.pop("critical", None)
         model = self if critical is None else self.calibrate(critical=critical)
-        return evaluate(
+        result = evaluate(
             model.predict(table), table, split=split, critical=model.config.critical, **options
         )
+        about: dict[str, Any] = {
+            "thresholds": model._contents.calibration.policy.thresholds,
+            "promises": model.promises,
+            "notes": model.notes,
+        }
+        return dataclasses.replace(result, _details=result._details._replace(**about))
 
-    def calibrate(
-        self,
-        data: Any = None,
-        *,
-        coverage: float | None = None,
-        per_class: bool | None = None,
-        critical: Sequence[str] | str | None = None,
-    ) -> "Model":
+    def calibrate(self, data: Any = None, **settings: Any) -> "Model":
         """A new model with the same parameters, and new risk, label sets and thresholds.
 
         Args:
           data: Newer votes: its validation rows if it has any, and its test rows only if it has
-            no others. Rows that the model was fitted on are left out. None keeps the stored rows.
-          coverage: How often `label_set` should hold the annotators' majority.
-          per_class: Whether to meet that for each class.
-          critical: The classes of the label that must not be missed.
+            no others. Rows that the model was fitted on, and rows from a queue, are left out. None
+            keeps the stored rows.
+          **settings: `coverage`, `per_class`, `critical`, `max_error`, `max_missed`, `max_review`
+            or `confidence`, as in `Config`. The others keep their values.
         """
+        if unknown := settings.keys() - set(DECIDING):
+            raise CredalError(
+                f"calibrate cannot change {listed(unknown)}, only {listed(DECIDING)}."
+            )
         contents, scorer = self._contents, self._contents.scorer
-        changes: dict[str, Any] = {
-            "coverage": coverage,
-            "per_class": per_class,
-            "critical": critical,
-        }
         config = dataclasses.replace(
-            self.config, **{k: v for k, v in changes.items() if v is not None}
+            self.config, **{name: value for name, value in settings.items() if value is not None}
         )
         evidence, outcomes = contents.calibration.evidence, contents.calibration.outcomes
         if data is not None:
@@ -141,7 +167,7 @@ class Model:
             for known, found in zip(self.slots, table.slots, strict=True):
                 if new := found.classes[len(known.classes) :]:
                     warn(f"The model has no class {listed(new)} of {known.name}, so it errs there.")
-            evidence = scorer.evidence(self._score(table)[0])
+            evidence = self._predict(table, self._features(table))._evidence
             outcomes = outcomes_of(scorer.recipe, table.votes)
             contents = dataclasses.replace(contents, calibrated_on=np.unique(item_hashes(table)))
         calibration = Calibration.fit(evidence, outcomes, config, self.slots)
@@ -165,11 +191,18 @@ class Model:
                 )
                 return
 
-    def _aligned(self, data: Any) -> VoteTable:
-        table = as_table(data, remembered=self.columns)
+    def _aligned(self, data: Any, keep: str | None = None) -> VoteTable:
+        table = as_table(data, remembered=self.columns, keep=keep)
         return regroup_classes(table, self.slots)
 
     def _calibration_rows(self, table: VoteTable) -> VoteTable:
+        if table.is_queued.any():
+            if table.is_queued.all():
+                raise CredalError(
+                    "Rows from a queue would bias calibration. Label a random sample."
+                )
+            warn(f"{table.is_queued.sum()} rows from a queue were left out of calibration.")
+            table = table.take(~table.is_queued)
         contents, splits = self._contents, np.array(table.splits)
         wanted = next(
             (rows for rows in (splits == "validation", splits != "test") if rows.any()), True
@@ -182,17 +215,18 @@ class Model:
             warn(f"{seen.sum()} rows that the model was fitted on were left out of calibration.")
         return table.take(wanted & ~seen)
 
-    def _score(self, table: VoteTable) -> tuple[Scores, Sequence[tuple[str, ...]]]:
-        scorer, encoder = self._contents.scorer, self._contents.encoder
-        width = len(scorer.statistics.mean)
-        given = "texts" if table.features is None else f"{table.features.shape[1]} features"
+    def _features(self, table: VoteTable) -> Features:
+        encoder, width = self._contents.encoder, len(self._contents.scorer.statistics.mean)
         if not len(table):  # One stand-in row gives the arrays their shapes.
-            features = Features.of_vectors(np.zeros((1, width), np.float32))
-        elif given != (needed := "texts" if encoder else f"{width} features"):
+            return Features.of_vectors(np.zeros((1, width), np.float32))
+        given = "texts" if table.features is None else f"{table.features.shape[1]} features"
+        if given != (needed := "texts" if encoder else f"{width} features"):
             raise CredalError(f"The model was fitted on {needed}, and these rows have {given}.")
-        else:
-            features = features_of(table, encoder, always_store=False)
-        return scorer.scores(scorer.outputs(features)), features.flags
+        return features_of(table, encoder, always_store=False)
+
+    def _predict(self, table: VoteTable, features: Features) -> Predictions:
+        outputs = self._contents.scorer.outputs(features)
+        return Predictions(table, self._contents, self.id, outputs, features.flags)
 
 
 def features_of(table: VoteTable, encoder: Encoder | None, *, always_store: bool) -> Features:

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, PyTree, Shaped
 
+from credal_jax.data.corrections import correction_indices
 from credal_jax.data.prediction_files import write_rows
-from credal_jax.data.table import Slot, VoteTable, has_label
-from credal_jax.decisions.policy import Decisions, Evidence
-from credal_jax.model.scores import Scores
+from credal_jax.data.table import VoteTable, has_label
+from credal_jax.model.contents import Contents
 
 ByClass = dict[str, float]
 
@@ -31,7 +31,14 @@ class _Fields(Mapping[str, Any]):
 
 @dataclasses.dataclass(frozen=True)
 class SlotPrediction(_Fields):
-    """One concept of one item. The fields mean what they do in `Prediction`."""
+    """One concept of one item. The fields that `Prediction` has too mean what they do there.
+
+    Attributes:
+      contribution: What it adds to the predicted label's centred logit, beyond what it would add
+        with all its classes equally likely. None with no label.
+      influence: How much of the label's probability is expected to move if a person sets it.
+      corrected: Whether a person has set it.
+    """
 
     label: str
     probabilities: ByClass
@@ -41,6 +48,9 @@ class SlotPrediction(_Fields):
     aleatoric: float
     epistemic_by_class: ByClass
     skewed: bool
+    contribution: float | None
+    influence: float | None
+    corrected: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +72,7 @@ class Prediction(_Fields):
       skewed: Whether those parts are a poor approximation of mutual information.
       label_from_concepts: The label that the concepts alone would give.
       concept_share: How much of the label's logits comes through the concepts, from 0 to 1.
+      ask_about: The uncorrected concept with the most influence; with no label, the least sure.
       concepts: Each concept's own prediction.
       flags: `empty`, `truncated` or `unknown_tokens`. A flagged row is never trusted.
       model_id: Names the model that made the row.
@@ -82,6 +93,7 @@ class Prediction(_Fields):
     skewed: bool | None
     label_from_concepts: str | None
     concept_share: float | None
+    ask_about: str | None
     concepts: dict[str, SlotPrediction]
     flags: list[str]
     model_id: str
@@ -107,15 +119,17 @@ class Predictions(Sequence[Prediction]):
     def __init__(
         self,
         items: VoteTable,
-        slots: Sequence[Slot],
-        scores: Scores,
-        evidence: Evidence,
-        decisions: Decisions,
-        flags: Sequence[tuple[str, ...]],
+        contents: Contents,
         model_id: str,
+        outputs: dict[str, PyTree],
+        flags: Sequence[tuple[str, ...]],
+        corrections: Int[np.ndarray, "items slots"] | None = None,
     ) -> None:
-        self.items, self._slots, self._scores = items, slots, scores
-        self._decisions, self._flags, self._model_id = decisions, flags, model_id
+        self.items, self._slots, self._model_id = items, contents.slots, model_id
+        self._contents, self._outputs, self._flags = contents, outputs, flags
+        self._scores = contents.scorer.scores(outputs, corrections)
+        self._evidence = evidence = contents.scorer.evidence(self._scores, flags)
+        self._decisions = decisions = contents.calibration.policy.decide(evidence)
         self.epistemic: Float[np.ndarray, " items"] = evidence.epistemic[: len(items)]
         self.aleatoric: Float[np.ndarray, " items"] = evidence.aleatoric[: len(items)]
         self.risk: Float[np.ndarray, " items"] = decisions.risk[: len(items)]
@@ -146,8 +160,27 @@ class Predictions(Sequence[Prediction]):
         """Writes the rows to a `.jsonl`, `.csv` or `.parquet` file."""
         write_rows((row.to_dict() for row in self), path)
 
+    def correct(self, corrections: Any = None, /, **concepts: Any) -> "Predictions":
+        """The same items with some concepts set by a person, on top of any set before.
+
+        Args:
+          corrections: A mapping like `concepts`, or a file with an `id` column and a column for
+            each concept. An empty cell corrects nothing.
+          **concepts: For each concept, its class, as in `service="unknown"`; or a list with a
+            class or None for each item.
+        """
+        indices = np.where(self._scores.corrected, self._scores.probabilities.argmax(-1), -1)
+        own = indices[: len(self)]
+        for given in (concepts,) if corrections is None else (corrections, concepts):
+            new = correction_indices(given, self.items.ids, self._slots)
+            own[new >= 0] = new[new >= 0]
+        return Predictions(
+            self.items, self._contents, self._model_id, self._outputs, self._flags, indices
+        )
+
     def _slot(self, item: int, slot: int) -> SlotPrediction:
         scores, classes = self._scores, self._slots[slot].classes
+        labelled = has_label(self._slots)
 
         def named(values: Float[np.ndarray, "items slots classes"]) -> ByClass:
             return dict(zip(classes, map(_short, values[item, slot].tolist()), strict=False))
@@ -161,6 +194,9 @@ class Predictions(Sequence[Prediction]):
             aleatoric=_short(scores.aleatoric[item, slot]),
             epistemic_by_class=named(scores.by_class),
             skewed=bool(scores.skewed[item, slot]),
+            contribution=_short(scores.contribution[item, slot]) if labelled else None,
+            influence=_short(scores.influence[item, slot]) if labelled else None,
+            corrected=bool(scores.corrected[item, slot]),
         )
 
     def _row(self, item: int) -> Prediction:
@@ -168,7 +204,7 @@ class Predictions(Sequence[Prediction]):
         fields: dict[str, Any] = dict.fromkeys(f.name for f in dataclasses.fields(Prediction))
         if has_label(self._slots):
             classes, inside = self._slots[0].classes, self._decisions.label_set[item]
-            fields |= parts.pop(self._slots[0].name)
+            fields |= {k: x for k, x in parts.pop(self._slots[0].name).items() if k in fields}
             fields["label_set"] = [
                 name for name, kept in zip(classes, inside, strict=False) if kept
             ]
@@ -177,7 +213,13 @@ class Predictions(Sequence[Prediction]):
                     self._scores.through_concepts[item].argmax()
                 ]
                 fields["concept_share"] = _short(self._scores.concept_share[item])
+        worth = {
+            name: -max(part.probabilities.values()) if part.influence is None else part.influence
+            for name, part in parts.items()
+            if not part.corrected
+        }
         fields.update(
+            ask_about=max(worth, key=worth.__getitem__, default=None),
             id=self.items.ids[item],
             epistemic=_short(self.epistemic[item]),
             aleatoric=_short(self.aleatoric[item]),

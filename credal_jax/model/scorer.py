@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from credal_jax.decisions.policy import Evidence
 from credal_jax.encoders.features import Features
@@ -43,15 +43,23 @@ class Scorer:
             )
         return outputs
 
-    def scores(self, outputs: dict[str, PyTree]) -> Scores:
+    def scores(
+        self, outputs: dict[str, PyTree], corrections: Int[np.ndarray, "items slots"] | None = None
+    ) -> Scores:
         draws, slots, classes = self.points.shape
+        if corrections is None:
+            corrections = np.full((len(outputs["mean"].logits), slots), -1)
         size = int(np.clip(2**22 // (slots * classes * max(draws, 9 * classes)), 1, 128))
         fixed = jax.device_put((self.variables, self.supervised, self.points))
         return Scores(
-            *in_chunks(functools.partial(score_chunk, self.recipe.structure, *fixed), outputs, size)
+            *in_chunks(
+                functools.partial(score_chunk, self.recipe.structure, *fixed),
+                (outputs, corrections),
+                size,
+            )
         )
 
-    def evidence(self, scores: Scores) -> Evidence:
+    def evidence(self, scores: Scores, flags: Sequence[tuple[str, ...]]) -> Evidence:
         """A row's top-level scores, with what else decisions need."""
         recipe, headline = self.recipe, self.recipe.headline
         ambiguous = headline
@@ -64,6 +72,7 @@ class Scorer:
             scores.contest[:, headline],
             scores.epistemic[:, headline].mean(-1),
             scores.aleatoric[:, ambiguous].mean(-1),
+            np.array([bool(own) for own in flags]),
         )
 
 

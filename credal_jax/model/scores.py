@@ -12,11 +12,14 @@ from credal_jax import perclass
 from credal_jax._masking import centre, divide, entropy, softmax
 from credal_jax.ellipsoid import log_volume, probability_bounds
 from credal_jax.heads import Ambiguity, Centre, Ignorance
-from credal_jax.heads.attention import OPEN_CONCEPT_WEIGHT, TASK_GAIN
 from credal_jax.heads.bottleneck import label_bounds
+from credal_jax.model.interventions import Corrections, Path, corrected, effects
 from credal_jax.training.objectives import scale_keywords
 from credal_jax.training.recipe import Recipe
 from credal_jax.training.stages import Variables
+
+# A corrected concept's half-axes. The paper's score is a logarithm, so it gets its least target.
+_SETTLED_SIGMA = {"default": 1e-6, "paper": 0.05}
 
 
 class Scores(NamedTuple):
@@ -32,6 +35,9 @@ class Scores(NamedTuple):
     contest: Float[np.ndarray, "items slots"]
     through_concepts: Float[np.ndarray, "items classes"]
     concept_share: Float[np.ndarray, " items"]
+    contribution: Float[np.ndarray, "items slots"]
+    influence: Float[np.ndarray, "items slots"]
+    corrected: Bool[np.ndarray, "items slots"]
 
 
 def ball_points(recipe: Recipe) -> Float[np.ndarray, "draws slots classes"]:
@@ -89,14 +95,19 @@ def score_chunk(
     variables: Variables,
     supervised: Array,
     points: Array,
-    outputs: dict[str, PyTree],
+    rows: tuple[dict[str, PyTree], Corrections],
 ) -> tuple[Array, ...]:
     """The fields of `Scores`, for one chunk of rows."""
-    real = recipe.real
+    real, outputs, known = recipe.real, corrected(recipe, variables, *rows), rows[1] >= 0
     logits, aleatoric, doubt, contest = opinions(recipe, variables, supervised, outputs)
     scale = outputs["epistemic"]
     if not recipe.paper:
         scale = Ignorance(recipe.classes).apply(variables["epistemic"], scale, doubt, aleatoric)
+    least = _SETTLED_SIGMA[recipe.config.preset] * jnp.ones(real.shape[-1])
+    if scale.ndim == 4:
+        scale = jnp.where(known[..., None, None], jnp.diag(least), scale)
+    else:
+        scale = jnp.where(known[..., None], least, scale)
     shape = scale_keywords(recipe, scale)
     epistemic = log_volume(**shape, where=real)
     if not recipe.paper:
@@ -109,8 +120,14 @@ def score_chunk(
         else scale[None] * points[:, None]
     )
     draws = softmax(logits[None] + offsets, real)
+    contribution = influence = jnp.zeros_like(contest)
+    weight = 1.0
+    if recipe.has_bottleneck:
+        path = Path.of(recipe, variables)
+        by_concept = effects(recipe, path, outputs["mean"], logits[:, 0])
+        contribution, influence = (jnp.pad(x, ((0, 0), (1, 0))) for x in by_concept)
+        kernel, bias, weight = path.scale * path.kernel, path.scale * path.bias, path.weight
     if recipe.strict:
-        kernel, bias = _task_layer(recipe, variables)
         low, high = probability_bounds(logits, **shape, where=real, certified=True)
         propagate = jax.vmap(label_bounds, (None, None, 0, 0, None))
         least, most = propagate(kernel, bias, low[:, 1:], high[:, 1:], jnp.asarray(real[0]))
@@ -122,7 +139,7 @@ def score_chunk(
     through, whole = (
         centre(x, real[0]) for x in (outputs["mean"].through_concepts, outputs["mean"].logits[:, 0])
     )
-    part = through * (1 if recipe.strict else OPEN_CONCEPT_WEIGHT)
+    part = weight * through
     sizes = [jnp.linalg.norm(x, axis=-1) for x in (part, whole - part)]
     return (
         p,
@@ -131,15 +148,11 @@ def score_chunk(
         split.contribution,
         split.skewed,
         epistemic,
-        aleatoric,
+        jnp.where(known, 0, aleatoric),
         contest,
         softmax(through, real[0]),
         divide(sizes[0], sizes[0] + sizes[1]),
+        contribution,
+        influence,
+        known,
     )
-
-
-def _task_layer(recipe: Recipe, variables: Variables) -> tuple[Array, Array]:
-    """The kernel and bias that take the concepts' probabilities to the label's final logits."""
-    mean = variables["mean"]
-    gain = 1.0 if recipe.paper else TASK_GAIN / mean["constants"]["temperature"][0]
-    return gain * mean["params"]["task"]["kernel"], gain * mean["params"]["task"]["bias"]

@@ -15,6 +15,7 @@ from credal_jax.config import Config
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.table import Slot
 from credal_jax.decisions.actions import Thresholds
+from credal_jax.decisions.needs import Gate, Promise
 from credal_jax.decisions.policy import Evidence, Guard, Outcomes, Policy
 from credal_jax.decisions.risk import RiskCurve
 from credal_jax.encoders.encoder import Encoder, EncoderSpec
@@ -99,6 +100,8 @@ def _describe(contents: Contents) -> dict[str, Any]:
         "risk": policy.risk._asdict(),
         "label_set_cuts": list(policy.cuts),
         "critical_guard": policy.guard._asdict() if policy.guard else None,
+        "gate": policy.gate._asdict() if policy.gate else None,
+        "promises": [promise._asdict() for promise in policy.promises],
         "notes": contents.notes,
         "reference_quantiles": contents.calibration.reference_quantiles(),
     }
@@ -155,12 +158,14 @@ def _contents(
     encoder = None
     if spec := description["encoder"]:
         encoder = Encoder(EncoderSpec(**spec | {"name": encoder_name or spec["name"]}), tokenizer)
-    guard = description["critical_guard"]
+    guard, gate = description["critical_guard"], description["gate"]
     policy = Policy(
         Thresholds(**description["thresholds"]),
         RiskCurve(**description["risk"]),
         description["label_set_cuts"],
         Guard(**guard) if guard else None,
+        Gate(**gate) if gate else None,
+        [Promise(**promise) for promise in description["promises"]],
     )
     recipe = Recipe.of(Config(**description["config"]), slots)
     return Contents(

@@ -34,8 +34,28 @@ class Plan:
     folds: Int[np.ndarray, " train"] | None = None
 
 
-def make_plan(groups: Sequence[str], validation: Mask) -> Plan:
-    """Divides the rows by a hash of their groups, so the seed and the rows' order do not matter."""
+def make_plan(groups: Sequence[str], validation: Mask, queued: Mask | None = None) -> Plan:
+    """Divides the rows by a hash of their groups, so the seed and the rows' order do not matter.
+
+    `queued` rows were picked for being hard, so they only train. Where rows are carved out, those
+    in a queued row's group train with it.
+    """
+    if queued is None or not queued.any():
+        return _plan(groups, validation)
+    tied = queued | (np.isin(groups, np.array(groups)[queued]) & ~validation)
+    if len(set(np.array(groups)[~tied])) < 2 * FOLDS:
+        raise CredalError(
+            "Rows from a queue only train, and too few others are left to calibrate on. Give the "
+            "earlier data too: credal-jax fit EARLIER QUEUE."
+        )
+    free = np.flatnonzero(~tied)
+    plan = _plan([groups[i] for i in free.tolist()], validation[free])
+    train = np.union1d(free[plan.train], np.flatnonzero(tied))
+    folds = None if plan.folds is None else fold_numbers([groups[i] for i in train], FOLDS)
+    return Plan(train, free[plan.choose], free[plan.calibrate], folds)
+
+
+def _plan(groups: Sequence[str], validation: Mask) -> Plan:
     if len(set(groups)) < 2 * FOLDS:
         raise CredalError(
             f"There are only {len(set(groups))} different items or groups with votes outside the "

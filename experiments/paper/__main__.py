@@ -118,7 +118,7 @@ def main() -> None:
     order = np.argsort(group_draws(task.table.take(task.scored).groups, "sample"), kind="stable")
     rows = np.sort(task.scored[order[: QUESTIONS.value]])
     table, truth = task.table.take(rows), task.truth(rows)
-    asked = zip(table.ids, table.texts or [None] * len(table), table.meta, strict=True)
+    asked = zip(table.ids, table.texts or [""] * len(table), table.meta, strict=True)
     items = ({"id": name, "text": text, "meta": meta} for name, text, meta in asked)
     write_rows(items, task.folder / f"items-{SPLIT.value}.jsonl")
 

@@ -66,7 +66,9 @@ def _binary_concepts(bench: Bench, seed: int, rows: Rows) -> Estimate:
     whole = bench.table.votes
     votes = np.zeros((len(whole), *recipe.real.shape), np.float32)
     for s, own in enumerate(known):
-        votes[:, s, : len(own)] = whole[:, s, own] * leading(whole[:, s])[:, own].any(-1)[:, None]
+        votes[:, s, : len(own)] = whole[:, s, own] * leading(whole[:, s])[:, own].any(
+            -1, keepdims=True
+        )
     material = dataclasses.replace(setup.material, given={**setup.material.given, "votes": votes})
     setup = dataclasses.replace(setup, recipe=recipe, material=material)
     found = setup.estimate(

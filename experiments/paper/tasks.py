@@ -14,7 +14,7 @@ from credal_jax.baselines.estimate import Method, Truth
 from credal_jax.baselines.ranking import ranking_folds, ranking_table
 from credal_jax.data.benchmarks.questions import QUESTION_SETS, load_questions
 from credal_jax.data.given import as_table
-from credal_jax.data.table import VoteTable, group_draws
+from credal_jax.data.table import VoteTable, group_draws, join_tables
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.errors import CredalError
 from credal_jax.model.model import features_of
@@ -108,15 +108,8 @@ def load_table(data: str, most: Mapping[str, int], foreign: Sequence[str]) -> Vo
 def _with_foreign(table: VoteTable, texts: Sequence[str]) -> VoteTable:
     if table.texts is None:
         raise CredalError("--foreign compares texts, and this data has features.")
-    count = len(texts)
-    more: dict[str, Sequence[Any]] = {
-        "ids": [f"{FOREIGN}-{i}" for i in range(count)],
-        "splits": [FOREIGN] * count,
-        **dict.fromkeys(("texts", "groups"), texts),
-        **{"meta": [None] * count, "annotators": [{}] * count},
-    }
-    columns: dict[str, Any] = {name: [*getattr(table, name), *new] for name, new in more.items()}
-    for name in ("votes", "exact"):
-        known = getattr(table, name)
-        columns[name] = np.r_[known, np.zeros((count, *known.shape[1:]), known.dtype)]
-    return dataclasses.replace(table, **columns)
+    others = as_table(
+        [{"id": f"{FOREIGN}-{i}", "text": x} for i, x in enumerate(texts)], votes=False
+    )
+    others = dataclasses.replace(others, splits=[FOREIGN] * len(texts), groups=texts)
+    return join_tables([table, others])

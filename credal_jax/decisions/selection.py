@@ -1,0 +1,44 @@
+"""Which items to put in front of a person."""
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy import special
+
+Scores = Float[np.ndarray, " items"]
+
+# The model's opinion counts as this many votes.
+_PRIOR_VOTES = 2.0
+
+
+def distinct_best(
+    worth: Scores, vectors: Float[np.ndarray, "items width"], count: int, closeness: float
+) -> Int[np.ndarray, " chosen"]:
+    """The worthiest items, passing over any that is a near-duplicate of a worthier one.
+
+    `vectors` are standardised. Two are near if their squared distance is under `closeness` times
+    that of two unrelated items.
+    """
+    chosen: list[int] = []
+    kept = np.empty((min(count, len(worth)), vectors.shape[1]), vectors.dtype)
+    for item in np.argsort(-worth, kind="stable").tolist():
+        gaps = np.square(kept[: len(chosen)] - vectors[item]).mean(-1)
+        if gaps.min(initial=np.inf) > 2 * closeness:
+            kept[len(chosen)] = vectors[item]
+            chosen.append(item)
+            if len(chosen) == count:
+                break
+    return np.array(chosen, int)
+
+
+def review_worth(
+    aleatoric: Scores,
+    probabilities: Float[np.ndarray, "items slots classes"],
+    votes: Float[np.ndarray, "items slots classes"],
+) -> Scores:
+    """`aleatoric`, drawn towards the disagreement in an item's own votes as they grow in number."""
+    counts = votes.sum(-1)
+    shares = (votes + _PRIOR_VOTES * probabilities) / (counts + _PRIOR_VOTES)[..., None]
+    seen = counts * special.entr(shares).sum(-1)
+    return np.asarray(
+        ((_PRIOR_VOTES * aleatoric[:, None] + seen) / (_PRIOR_VOTES + counts)).mean(-1)
+    )

@@ -1,0 +1,147 @@
+"""What `Model.select` returns, and how it chooses."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from credal_jax.data.queue_files import label_config, write_queue
+from credal_jax.data.table import Slot, VoteTable, has_label
+from credal_jax.data.vocabulary import QUEUED
+from credal_jax.decisions.selection import distinct_best, review_worth
+from credal_jax.encoders.features import Features
+from credal_jax.errors import CredalError, warn
+from credal_jax.model.contents import Contents, item_hashes
+from credal_jax.model.predictions import Predictions, SlotPrediction
+from credal_jax.model.scorer import mean_tokens, tokens_for
+
+PURPOSES = ("data", "review")
+
+# A few measurements can be close and still differ in what matters.
+_NEAR_TEXTS, _NEAR_FEATURES = 0.15, 0.001
+
+Row = dict[str, Any]
+
+
+class Queue(Sequence[Row]):
+    """Items for a person, the worthiest first, each as an input row with its `reason`.
+
+    Attributes:
+      positions: Where each stood among the items that were offered.
+    """
+
+    def __init__(
+        self, rows: list[Row], positions: Int[np.ndarray, " chosen"], slots: Sequence[Slot]
+    ) -> None:
+        self._rows, self.positions, self._slots = rows, positions, slots
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Row: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Row]: ...
+    def __getitem__(self, index: int | slice) -> Row | list[Row]:
+        return self._rows[index]
+
+    def __repr__(self) -> str:
+        lines = [f"  {row['id']}: {row['reason']}" for row in self[:10]]
+        return "\n".join([f"A queue of {len(self)} items", *lines, *["  ..."][: len(self) > 10]])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes `.csv` for a spreadsheet, `.json` for Label Studio, `.jsonl` or `.parquet`."""
+        write_queue(self._rows, self._slots, path)
+
+    def label_config(self) -> str:
+        """The XML of a Label Studio project in which to label these items."""
+        return label_config(self._slots, any("text_pair" in row for row in self._rows))
+
+
+def choose(
+    predictions: Predictions,
+    features: Features,
+    votes: Float[np.ndarray, "items slots classes"],
+    contents: Contents,
+    purpose: str,
+    count: int,
+) -> Queue:
+    """A row that chose or calibrated the model is never queued, since a queued row will train."""
+    table, scorer = predictions.items, contents.scorer
+    votes, hashes = votes[:, scorer.recipe.headline], item_hashes(table)
+    passed = np.isin(hashes, np.r_[contents.chose_on, contents.calibrated_on])
+    passed |= np.array(["empty" in flags for flags in features.flags])[: len(table)]
+    if purpose == "data":
+        passed |= np.isin(hashes, contents.trained_on) | votes.any((1, 2))
+    why = "are empty, or served in fitting" + ", or have votes" * (purpose == "data")
+    if not (offered := np.flatnonzero(~passed)).size:
+        raise CredalError(f"There is nothing to choose from: all {len(table)} items {why}.")
+    if purpose == "data":
+        worth = predictions.epistemic
+    else:
+        worth = review_worth(predictions.aleatoric, predictions._evidence.probabilities, votes)
+    vectors = mean_tokens(tokens_for(scorer.recipe, features.take(offered)), scorer.statistics)
+    closeness = _NEAR_FEATURES if table.texts is None else _NEAR_TEXTS
+    chosen = offered[distinct_best(worth[offered], vectors, count, closeness)]
+    if len(chosen) < count:
+        warn(
+            f"Only {len(chosen)} of {len(table)} items could be queued: {passed.sum()} {why}, and "
+            f"{len(offered) - len(chosen)} are near-duplicates."
+        )
+    return Queue(
+        _rows(predictions, chosen.tolist(), contents.slots, purpose), chosen, contents.slots
+    )
+
+
+def _rows(
+    predictions: Predictions, chosen: Sequence[int], slots: Sequence[Slot], purpose: str
+) -> list[Row]:
+    rows = []
+    for rank, item in enumerate(chosen, 1):
+        row = predictions[item]
+        label = [row] * has_label(slots)
+        doubts = {name: _doubt(part, purpose) for name, part in row.concepts.items()}
+        about = max(doubts, key=lambda name: doubts[name][0], default=slots[0].name)
+        classes = (doubts.get(about) or _doubt(row, purpose))[1]
+        words = [
+            "The model lacks knowledge here." if purpose == "data" else "Annotators may disagree.",
+            *(f"The label may be {' or '.join(_doubt(part, purpose)[1])}." for part in label),
+            *[f"The concept most in doubt is {about}: {' or '.join(classes)}."] * bool(doubts),
+            *[f"Flags: {', '.join(row.flags)}."] * bool(row.flags),
+        ]
+        advice = {
+            "reason": " ".join(words),
+            "doubt_about": about,
+            "doubt_between": classes,
+            "predicted": row.label,
+            "epistemic": row.epistemic,
+            "aleatoric": row.aleatoric,
+            "rank": rank,
+        }
+        shown, kept = _input_row(predictions.items, item)
+        rows.append(shown | advice | {"split": "train", QUEUED: purpose} | kept)
+    return rows
+
+
+def _doubt(part: SlotPrediction | Any, purpose: str) -> tuple[float, list[str]]:
+    """How much of this kind of doubt a slot has, and the two classes that carry most of it."""
+    by_class = part.epistemic_by_class if purpose == "data" else part.probabilities
+    amount = sum(by_class.values()) if purpose == "data" else part.aleatoric
+    return amount, sorted(by_class, key=lambda name: -by_class[name])[:2]
+
+
+def _input_row(table: VoteTable, item: int) -> tuple[Row, Row]:
+    """The fields that a person reads, and those that only travel along."""
+    shown: Row = {"id": table.ids[item]}
+    kept: Row = {"group": table.groups[item]}
+    if table.texts is None:
+        vectors: Float[np.ndarray, "items width"] = np.asarray(table.features)
+        kept["features"] = vectors[item].tolist()
+    else:
+        text = table.texts[item]
+        shown |= (
+            {"text": text} if isinstance(text, str) else {"text": text[0], "text_pair": text[1]}
+        )
+    return shown, kept | ({} if table.meta[item] is None else {"meta": table.meta[item]})

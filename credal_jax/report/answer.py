@@ -1,0 +1,89 @@
+"""The report's opening, in plain words."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from credal_jax.data.table import BINARY
+from credal_jax.evaluation.intervals import Figure
+from credal_jax.evaluation.result import Evaluation
+
+_ADVICE = {
+    "trust": "Accept the model's answer.",
+    "review": "Ask a person: annotators would disagree, or the answer is too close to call.",
+    "data": "Label these and fit again: the model lacks knowledge of them.",
+    "abstain": "Use no answer from the model: these are both unfamiliar and ambiguous.",
+}
+
+
+class Step(NamedTuple):
+    action: str
+    items: int
+    share: float
+    wrong: str
+    advice: str
+
+
+class Slip(NamedTuple):
+    name: str
+    items: int
+    trusted: int
+    wrong: int
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _range(figure: Figure) -> str:
+    if figure.low is None or figure.high is None or figure.low == figure.high:
+        return ""
+    return f" (95% interval: {percent(figure.low)} to {percent(figure.high)})"
+
+
+def verdict(result: Evaluation) -> tuple[str, str]:
+    """A headline, and the sentences behind it."""
+    details, share, rate = result._details, result["trusted_share"], result["trusted_error"]
+    wrong = "wrong" if details.label.votes.any() else "wrong on some concept"
+    errors = details.error[np.isfinite(details.error)]
+    overall = f"Of all items, {percent(errors.mean())} are {wrong}." if len(errors) else ""
+    if share.value is None:
+        return "These predictions do not say which to trust.", overall
+    if not share.value:
+        return "Nothing can be automated: the model trusts none of these items.", overall
+    trusted = details.action == "trust"
+    headline = f"{percent(share.value)} of the items can be automated"
+    counted = f"The model trusts {trusted.sum():,} of {result.items:,} items."
+    if rate.value is None:
+        return f"{headline}.", f"{counted} None of them has votes to check it by. {overall}"
+    count = round(rate.value * rate.n)
+    return (
+        f"{headline}, with {percent(rate.value)} errors among them.",
+        f"{counted} Of the {rate.n:,} with votes, {count:,} are {wrong}{_range(rate)}. {overall}"
+        if rate.n < trusted.sum()
+        else f"{counted} Of those, {count:,} are {wrong}{_range(rate)}. {overall}",
+    )
+
+
+def steps(result: Evaluation) -> list[Step]:
+    found = []
+    for action, advice in _ADVICE.items() if result.quadrants else ():
+        share, accuracy = (result.quadrants[action][name] for name in ("share", "accuracy"))
+        wrong = "" if accuracy.value is None else percent(1 - accuracy.value)
+        found.append(Step(action, share.n, share.value or 0.0, wrong, advice))
+    return found
+
+
+def slips(result: Evaluation) -> list[Slip]:
+    """For each class, its items that are trusted with another. With no label, each concept's."""
+    details, found = result._details, []
+    trusted = details.action == "trust"
+    slots = {"": details.label} if details.label.votes.any() else details.concepts
+    for concept, slot in slots.items() if result.quadrants else ():
+        alone = slot.leading & (slot.leading.sum(-1, keepdims=True) == 1)
+        ticked = bool(concept) and slot.classes == BINARY
+        for own, name in list(zip(alone.T, slot.classes, strict=True))[ticked:]:
+            counts = own.sum(), (own & trusted).sum(), (own & trusted & (slot.error == 1)).sum()
+            title = concept if ticked else f"{concept}: {name}" if concept else name
+            found.append(Slip(title, *map(int, counts)))
+    return sorted((slip for slip in found if slip.items), key=lambda s: -s.wrong / s.items)

@@ -1,0 +1,117 @@
+"""The report: one HTML file that needs nothing else."""
+
+import base64
+import io
+import os
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+import credal_jax
+from credal_jax import report
+from credal_jax._atomic import replacing
+from credal_jax.data.prediction_files import check_suffix
+from credal_jax.errors import CredalError
+from credal_jax.evaluation.result import Evaluation, Lines, overall_table, sections, table_of
+from credal_jax.report import answer
+from credal_jax.report.by_name import MOST_LINES
+from credal_jax.report.examples import examples
+
+Plot = Callable[[Evaluation, Axes], Axes]
+
+_CAPTIONS: dict[Plot, tuple[str, str]] = {
+    report.uncertainty_map: (
+        "Why the model is unsure",
+        "Each mark is an item. Upwards, more labels would help; to the right, a person must judge.",
+    ),
+    report.risk_coverage: (
+        "Risk against coverage",
+        "Accept more items, and more of them are wrong. The lower a curve, the better its score.",
+    ),
+    report.reliability: (
+        "Reliability",
+        "On the dashed line, errors happen as often as the model says. Bars are 95% intervals.",
+    ),
+    report.disagreement: (
+        "Predicted and observed disagreement",
+        "A few votes are noisy, so no model's rank correlation (rho) can pass the ceiling.",
+    ),
+    report.per_class: ("By class", "Shares of the items of each class, with 95% intervals."),
+    report.class_doubt: (
+        "Which classes the doubt is about",
+        "A bright cell off the diagonal is a class that the model needs more examples to rule out.",
+    ),
+    report.per_concept: ("By concept", "On the items that have votes for it, with 95% intervals."),
+    report.credal_sets: (
+        "Credal sets",
+        "Some items' probabilities and their bounds. Wide bounds mean little knowledge, and a mark "
+        "near the middle means ambiguity.",
+    ),
+}
+# The browser draws the text, so that a class's name may be in any script.
+_DRAWING: Any = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9.5, "text.usetex": False}
+
+
+class _Picture(NamedTuple):
+    title: str
+    caption: str
+    source: str
+
+
+def write_report(
+    result: Evaluation, path: str | os.PathLike[str], *, title: str = "What can be automated"
+) -> None:
+    """Writes an evaluation as one HTML page, which opens offline. It holds the items' texts."""
+    if not isinstance(result, Evaluation):
+        raise CredalError("write_report takes the result of `evaluate`, and then a file's name.")
+    check_suffix(path, (".html", ".htm"), "report")
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "assets"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    pages.filters |= {"percent": answer.percent, "count": "{:,}".format}
+    tables = {heading: table_of(heading, lines) for heading, lines in sections(result).items()}
+    page = pages.get_template("page.html").render(
+        title=title,
+        result=result,
+        version=credal_jax.__version__,
+        verdict=answer.verdict(result),
+        steps=answer.steps(result),
+        slips=answer.slips(result),
+        promises=result._details.promises,
+        notes=result._details.notes,
+        pictures=_pictures(result),
+        slices=tables.pop(f"By {result.by}", None),
+        tables=[overall_table(result), *tables.values()],
+        examples=examples(result._details),
+    )
+    with replacing(Path(path).expanduser()) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _pictures(result: Evaluation) -> list[_Picture]:
+    lines: dict[Plot, Lines] = dict.fromkeys((report.per_class, report.class_doubt), result.classes)
+    lines[report.per_concept] = result.concepts
+    pictures = []
+    with matplotlib.rc_context(_DRAWING), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        for plot, words in _CAPTIONS.items():
+            if plot in lines and not lines[plot]:
+                continue
+            rows = min(len(lines.get(plot, ())), MOST_LINES)
+            height = (
+                max(3.7, 0.24 * rows + 0.8) if plot is not report.class_doubt else 3.7 + (rows > 14)
+            )
+            figure, drawn = Figure(figsize=(5.4, height), layout="constrained"), io.BytesIO()
+            plot(result, figure.subplots())
+            figure.savefig(drawn, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+            encoded = base64.b64encode(drawn.getvalue()).decode()
+            pictures.append(_Picture(*words, f"data:image/svg+xml;base64,{encoded}"))
+    return pictures

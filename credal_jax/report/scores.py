@@ -1,0 +1,117 @@
+"""Plots of the three scores."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+from scipy import stats
+
+from credal_jax.evaluation.result import Evaluation
+from credal_jax.report import style
+
+Column = Float[np.ndarray, " items"]
+
+_MOST_POINTS = 4000
+
+
+def uncertainty_map(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """Each item's two scores, marked by its action, with the thresholds between the quadrants."""
+    ax, details = style.axes(ax), result._details
+    x, y = details.label.aleatoric, details.label.epistemic
+    if not (rows := np.flatnonzero(style.known(x, y))).size:
+        return style.nothing(ax, "The predictions have no epistemic and aleatoric scores.")
+    rows = np.random.default_rng(0).permutation(rows)[:_MOST_POINTS]
+    for action, (colour, marker) in style.ACTION_STYLES.items():
+        own, count = rows[details.action[rows] == action], (details.action == action).sum()
+        look: dict[str, Any] = {"color": colour, "marker": marker, "label": f"{action} ({count:,})"}
+        ax.plot(x[own], y[own], linestyle="", ms=3.5, mew=0, alpha=0.6, rasterized=True, **look)
+    if details.thresholds:
+        ax.axvline(details.thresholds.aleatoric, color=style.GREY, linewidth=1)
+        ax.axhline(details.thresholds.epistemic, color=style.GREY, linewidth=1)
+    ax.set(xlabel="aleatoric: annotators would disagree", ylabel="epistemic: lacks knowledge")
+    _legend_above(ax, ncols=4, markerscale=2, handletextpad=0, columnspacing=0.6)
+    return ax
+
+
+def risk_coverage(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """The error rate among the items with the lowest scores, as more of them are accepted."""
+    ax, label, error = style.axes(ax), result._details.label, result._details.error
+    scores = {
+        "risk": (label.risk, style.BLUE, "-"),
+        "max-probability": (-label.probabilities.max(-1), style.RED, ":"),
+        "epistemic": (label.epistemic, style.ORANGE, "--"),
+        "aleatoric": (label.aleatoric, style.GREEN, "-."),
+    }
+    coverage = np.linspace(0.05, 1, 96)
+    for name, (score, colour, line) in scores.items():
+        if (rows := style.known(score, error)).any():
+            rates = error_at_coverage(score[rows], error[rows], coverage)
+            ax.plot(coverage, rates, color=colour, linestyle=line, label=name)
+    if not ax.lines:
+        return style.nothing(ax, "The predictions have no score to rank by.")
+    share, rate = result["trusted_share"].value, result["trusted_error"].value
+    if share is not None and rate is not None:
+        ax.plot(share, rate, "o", color=style.BLACK, label="what is trusted now", clip_on=False)
+    ax.set(xlabel="share accepted, lowest score first", ylabel="errors among them", xlim=(0, 1))
+    ax.set_ylim(bottom=0)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    _legend_above(ax, ncols=3)
+    return ax
+
+
+def error_at_coverage(score: Column, error: Column, coverage: np.ndarray) -> np.ndarray:
+    """Equal scores are accepted in equal parts."""
+    _, tier = np.unique(score, return_inverse=True)
+    kept, wrong = (np.r_[0, np.bincount(tier, weights).cumsum()] for weights in (None, error))
+    return np.asarray(np.interp(coverage * len(score), kept, wrong) / (coverage * len(score)))
+
+
+def reliability(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """The stated chance of an error against the observed rate, in bins of equal count."""
+    ax, details = style.axes(ax), result._details
+    stated, error, name = details.label.risk, details.error, "risk"
+    if not details.label.votes.any() and details.concepts:
+        # With no label, risk is the share of the concepts that are expected to be wrong.
+        errors = np.ma.masked_invalid([concept.error for concept in details.concepts.values()])
+        error = errors.mean(0).filled(np.nan)
+    if np.isnan(stated).all():
+        stated, name = 1 - details.label.confidence, "1 - the label's probability"
+    if not (rows := style.known(stated, error)).any():
+        return style.nothing(ax, "The predictions have no risk and no probabilities.")
+    _binned(ax, stated[rows], error[rows])
+    ax.set(xlabel=name, ylabel="observed error rate")
+    return ax
+
+
+def disagreement(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """`aleatoric` against the entropy of the votes, with their correlation and its ceiling."""
+    ax, details = style.axes(ax), result._details
+    expected, observed = details.label.aleatoric, details.entropy
+    if not (rows := style.known(expected, observed)).any():
+        return style.nothing(ax, "This needs an aleatoric score, and items with two votes.")
+    _binned(ax, expected[rows], observed[rows])
+    ax.set(xlabel="aleatoric, in nats", ylabel="entropy of the votes")
+    rho, ceiling = result["rho_aleatoric_entropy"], result.ceilings["label"]
+    words = "" if rho.value is None else f"rho {rho}"
+    if ceiling.value is not None:
+        words += f"\nnoise ceiling {ceiling}"
+    ax.set_title(words, loc="left", fontsize="medium")
+    return ax
+
+
+def _binned(ax: Axes, stated: Column, observed: Column) -> None:
+    """Each bin's means, with a 95% interval, beside the line on which they would agree."""
+    bins = int(np.clip(len(stated) // 20, 1, 10))
+    which = (stats.rankdata(stated, method="min") - 1) * bins // len(stated)
+    parts = [which == one for one in np.unique(which)]
+    x, y = (np.array([column[part].mean() for part in parts]) for column in (stated, observed))
+    reach = 1.96 * np.array([observed[part].std() / part.sum() ** 0.5 for part in parts])
+    ax.axline((0, 0), slope=1, color=style.GREY, linewidth=1, linestyle="--")
+    ax.errorbar(x, y, (np.minimum(reach, y), reach), fmt="o-", color=style.BLUE, markersize=4)
+
+
+def _legend_above(ax: Axes, **layout: float) -> None:
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), frameon=False, **layout)

@@ -1,0 +1,83 @@
+"""Some items' credal sets, as far as their probability bounds show them."""
+
+import itertools
+
+import numpy as np
+from jaxtyping import Float, Int
+from matplotlib.axes import Axes
+
+from credal_jax.evaluation.outputs import Judged
+from credal_jax.evaluation.result import Evaluation
+from credal_jax.report import style
+
+Bounds = Float[np.ndarray, " 3"]
+
+_CORNERS = np.array([[0, 0], [0.5, 0.75**0.5], [1, 0]])
+_EACH = 5
+
+
+def credal_sets(result: Evaluation, ax: Axes | None = None) -> Axes:
+    """Five items of each action. A polygon is the item's bounds, which enclose its credal set.
+
+    Two classes are drawn as intervals. Of more than three, the two commonest are kept apart. With
+    no label it shows the concept whose bounds are widest.
+    """
+    ax, details = style.axes(ax), result._details
+    slots = {"": details.label} if details.label.votes.any() else details.concepts
+    bounded = {name: slot for name, slot in slots.items() if np.isfinite(slot.width).any()}
+    if not bounded:
+        return style.nothing(ax, "The predictions have no probability bounds.")
+    name = max(bounded, key=lambda name: np.nanmean(bounded[name].width))
+    slot, generator = bounded[name], np.random.default_rng(0)
+    usable = style.known(slot.width, slot.confidence)
+    chosen = {
+        action: generator.permutation(np.flatnonzero(usable & (details.action == action)))[:_EACH]
+        for action in style.ACTION_STYLES
+    }
+    (_intervals if len(slot.classes) <= 2 else _triangle)(ax, slot, chosen)
+    ax.set_title(style.shown(name), loc="left", fontsize="medium")
+    return ax
+
+
+def _intervals(ax: Axes, slot: Judged, chosen: dict[str, Int[np.ndarray, " rows"]]) -> None:
+    for line, (action, rows) in enumerate(chosen.items()):
+        colour, marker = style.ACTION_STYLES[action]
+        places = line + np.linspace(-0.3, 0.3, _EACH)[: len(rows)]
+        ax.hlines(places, slot.lower[rows, -1], slot.upper[rows, -1], color=colour, linewidth=2)
+        ax.plot(slot.probabilities[rows, -1], places, marker, color=colour, markersize=4)
+    ax.set_yticks(range(len(chosen)), list(chosen))
+    ax.set(xlabel=f"probability of {style.shown(slot.classes[-1])}", xlim=(-0.02, 1.02))
+    ax.invert_yaxis()
+
+
+def _triangle(ax: Axes, slot: Judged, chosen: dict[str, Int[np.ndarray, " rows"]]) -> None:
+    names, merge = [style.shown(name, 16) for name in slot.classes], np.eye(len(slot.classes))
+    if len(names) > 3:
+        first, second = np.argsort(-slot.leading.sum(0), kind="stable")[:2]
+        merge = np.c_[merge[first], 1 - merge[first] - merge[second], merge[second]]
+        names = [names[first], "any other class", names[second]]
+    ax.fill(*_CORNERS.T, facecolor="none", edgecolor=style.GREY, linewidth=1)
+    for (x, y), name, side in zip(_CORNERS, names, ("left", "center", "right"), strict=True):
+        ax.text(x, y + (0.03 if y else -0.06), name, ha=side)
+    for action, rows in chosen.items():
+        colour, marker = style.ACTION_STYLES[action]
+        for row in rows:
+            outline = polygon(slot.lower[row] @ merge, slot.upper[row] @ merge) @ _CORNERS
+            ax.fill(*outline.T, color=colour, alpha=0.25)
+        centres = slot.probabilities[rows] @ merge @ _CORNERS
+        ax.plot(*centres.T, marker, color=colour, markersize=4, label=action)
+    ax.set(aspect="equal", ylim=(-0.08, 0.95))
+    ax.set_axis_off()
+    ax.legend(loc="upper right", frameon=False, handletextpad=0)
+
+
+def polygon(lower: Bounds, upper: Bounds) -> Float[np.ndarray, "6 3"]:
+    """The corners, in order, of the distributions over three classes that lie within bounds."""
+    corners = []
+    # Each corner gives what the lower bounds leave over to the classes in some order.
+    for order in itertools.permutations(range(3)):
+        corner = lower.copy()
+        for k in order:
+            corner[k] += np.clip(1 - corner.sum(), 0, upper[k] - lower[k])
+        corners.append(corner)
+    return np.array(corners)[[0, 2, 3, 5, 4, 1]]
