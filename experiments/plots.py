@@ -1,4 +1,4 @@
-"""The per-class experiments' pictures, in colours that colour-blind readers can tell apart."""
+"""The experiments' pictures, in colours that colour-blind readers can tell apart."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ _STYLES = [{"color": c, "linestyle": line} for line in ("-", "--") for c in COLO
 
 
 def _grid(rows: int, columns: int) -> tuple[Figure, Any]:
-    figure = Figure(figsize=(3.6 * columns, 3.1 * rows + 0.4), layout="constrained")
+    figure = Figure(figsize=(max(3.6 * columns, 6.4), 3.1 * rows + 0.4), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False)
 
 
@@ -88,4 +88,23 @@ def label_noise(results: Mapping[str, Any], shares: Sequence[float], path: Path)
             ax.set(title=setting, xlabel="share of labels redrawn", ylabel=label)
         for ax in (aleatoric, epistemic):
             ax.set_ylim(bottom=0)
+    _save(figure, axes[0, 0], path)
+
+
+def curves(
+    panels: Mapping[str, Mapping[str, Sequence[Any]]],
+    steps: Sequence[float],
+    labels: tuple[str, str],
+    path: Path,
+) -> None:
+    """A panel for each title, with a line and its interval for each policy."""
+    figure, axes = _grid(1, len(panels))
+    for ax, (title, lines) in zip(axes[0], panels.items(), strict=True):
+        dashes = itertools.cycle(("-", "--", "-.", ":"))
+        for colour, dash, (name, figures) in zip(COLOURS, dashes, lines.items(), strict=False):
+            value, low, high = np.array([x[:3] for x in figures], float).T
+            ax.plot(steps, value, color=colour, linestyle=dash, label=name)
+            ax.fill_between(steps, low, high, color=colour, alpha=0.12, linewidth=0)
+        ax.set(title=title, xlabel=labels[0], ylabel=labels[1])
+        ax.locator_params(axis="x", integer=max(steps) > 1, nbins=5)
     _save(figure, axes[0, 0], path)

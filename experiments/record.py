@@ -7,7 +7,7 @@ import platform
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,16 @@ def over_seeds(values: Iterable[float]) -> Figure:
         return Figure(mean, n=len(runs))
     reach = float(stats.t.ppf(0.975, len(runs) - 1) * runs.std(ddof=1) / len(runs) ** 0.5)
     return Figure(mean, mean - reach, mean + reach, len(runs))
+
+
+def curve_over_seeds(runs: Iterable[Iterable[float]]) -> list[Figure]:
+    return [over_seeds(step) for step in np.array([list(run) for run in runs]).T]
+
+
+def gains(runs: Mapping[str, Any]) -> dict[str, Figure]:
+    """Each policy's lead over `"random"` at the same seed, over all steps but the first."""
+    leads = {name: np.subtract(own, runs["random"]) for name, own in runs.items()}
+    return {name: over_seeds(lead[:, 1:].mean(-1)) for name, lead in leads.items()}
 
 
 def launch(main: Callable[[], None]) -> None:

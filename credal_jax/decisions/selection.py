@@ -2,7 +2,7 @@
 
 import numpy as np
 from jaxtyping import Float, Int
-from scipy import special
+from scipy import special, stats
 
 Scores = Float[np.ndarray, " items"]
 
@@ -15,19 +15,29 @@ def distinct_best(
 ) -> Int[np.ndarray, " chosen"]:
     """The worthiest items, passing over any that is a near-duplicate of a worthier one.
 
-    `vectors` are standardised. Two are near if their squared distance is under `closeness` times
-    that of two unrelated items.
+    `vectors` are centred. Two are near if their squared distance is under `closeness` times what
+    it would be at a right angle.
     """
     chosen: list[int] = []
     kept = np.empty((min(count, len(worth)), vectors.shape[1]), vectors.dtype)
+    squares = np.square(vectors).sum(-1)
     for item in np.argsort(-worth, kind="stable").tolist():
-        gaps = np.square(kept[: len(chosen)] - vectors[item]).mean(-1)
-        if gaps.min(initial=np.inf) > 2 * closeness:
+        apart = squares[chosen] + squares[item]
+        if (apart - 2 * kept[: len(chosen)] @ vectors[item] > closeness * apart).all():
             kept[len(chosen)] = vectors[item]
             chosen.append(item)
             if len(chosen) == count:
                 break
     return np.array(chosen, int)
+
+
+def labelling_worth(epistemic: Scores, luck: Scores) -> Scores:
+    """Its top items are a random draw, weighted by the cube of the rank of `epistemic`.
+
+    The very highest scores are outliers, which teach less than random items do. `luck` is uniform
+    on [0, 1).
+    """
+    return np.asarray(3 * np.log(stats.rankdata(epistemic)) - np.log(-np.log(luck + 1e-300)))
 
 
 def review_worth(

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from credal_jax.data.queue_files import label_config, write_queue
-from credal_jax.data.table import Slot, VoteTable, has_label
+from credal_jax.data.table import Slot, VoteTable, group_draws, has_label
 from credal_jax.data.vocabulary import QUEUED
-from credal_jax.decisions.selection import distinct_best, review_worth
+from credal_jax.decisions.selection import distinct_best, labelling_worth, review_worth
 from credal_jax.encoders.features import Features
 from credal_jax.errors import CredalError, warn
 from credal_jax.model.contents import Contents, item_hashes
@@ -19,8 +19,8 @@ from credal_jax.model.scorer import mean_tokens, tokens_for
 
 PURPOSES = ("data", "review")
 
-# A few measurements can be close and still differ in what matters.
-_NEAR_TEXTS, _NEAR_FEATURES = 0.15, 0.001
+# Given features may be a few measurements, which can be close and still differ in what matters.
+_NEAR_TEXTS, _NEAR_FEATURES = 0.2, 0.001
 
 Row = dict[str, Any]
 
@@ -79,12 +79,16 @@ def choose(
     if not (offered := np.flatnonzero(~passed)).size:
         raise CredalError(f"There is nothing to choose from: all {len(table)} items {why}.")
     if purpose == "data":
-        worth = predictions.epistemic
+        scores = predictions.epistemic
+        luck = group_draws(hashes[offered].astype(str).tolist(), "queue")
+        worth = labelling_worth(scores[offered], luck)
     else:
-        worth = review_worth(predictions.aleatoric, predictions._evidence.probabilities, votes)
+        scores = review_worth(predictions.aleatoric, predictions._evidence.probabilities, votes)
+        worth = scores[offered]
     vectors = mean_tokens(tokens_for(scorer.recipe, features.take(offered)), scorer.statistics)
     closeness = _NEAR_FEATURES if table.texts is None else _NEAR_TEXTS
-    chosen = offered[distinct_best(worth[offered], vectors, count, closeness)]
+    chosen = offered[distinct_best(worth, vectors, count, closeness)]
+    chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
     if len(chosen) < count:
         warn(
             f"Only {len(chosen)} of {len(table)} items could be queued: {passed.sum()} {why}, and "

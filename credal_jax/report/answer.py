@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from credal_jax.data.table import BINARY
+from credal_jax.decisions.bounds import upper_bound
 from credal_jax.evaluation.intervals import Figure
 from credal_jax.evaluation.result import Evaluation
 
@@ -57,11 +58,14 @@ def verdict(result: Evaluation) -> tuple[str, str]:
     if rate.value is None:
         return f"{headline}.", f"{counted} None of them has votes to check it by. {overall}"
     count = round(rate.value * rate.n)
+    checked = f"the {rate.n:,} with votes" if rate.n < trusted.sum() else "those"
+    verb = "is" if count == 1 else "are"
+    if not count:  # A bootstrap of no errors has no width.
+        most = float(upper_bound(0, rate.n, 0.975))
+        rate = rate._replace(low=0.0, high=most)
     return (
         f"{headline}, with {percent(rate.value)} errors among them.",
-        f"{counted} Of the {rate.n:,} with votes, {count:,} are {wrong}{_range(rate)}. {overall}"
-        if rate.n < trusted.sum()
-        else f"{counted} Of those, {count:,} are {wrong}{_range(rate)}. {overall}",
+        f"{counted} Of {checked}, {count:,} {verb} {wrong}{_range(rate)}. {overall}",
     )
 
 

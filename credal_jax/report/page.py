@@ -28,7 +28,8 @@ Plot = Callable[[Evaluation, Axes], Axes]
 _CAPTIONS: dict[Plot, tuple[str, str]] = {
     report.uncertainty_map: (
         "Why the model is unsure",
-        "Each mark is an item. Upwards, more labels would help; to the right, a person must judge.",
+        "Each mark is an item. Upwards, more labels would help; to the right, a person must judge. "
+        "The lines are medians, and a stated need may trust items beyond them.",
     ),
     report.risk_coverage: (
         "Risk against coverage",

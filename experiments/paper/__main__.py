@@ -23,7 +23,7 @@ from credal_jax.errors import CredalError
 from credal_jax.evaluation.ceiling import Ceiling, noise_ceiling
 from credal_jax.training.batches import Rows
 from experiments.foreign import foreign_texts
-from experiments.paper.curves import CURVES
+from experiments.paper.curves import CURVES, draw_curves
 from experiments.paper.figures import ambiguity_edges, measures_of
 from experiments.paper.methods import GENERATIVE, Entry, find_methods
 from experiments.paper.predictions import estimate_of_rows, read_estimate, write_estimate
@@ -152,7 +152,7 @@ def main() -> None:
         }
         for name, figures in found.items()
     }
-    results = {
+    results: dict[str, Any] = {
         "ceilings": _ceilings(task.table, truth.has_label),
         "ambiguity_edges": ambiguity_edges(table, truth),
         "methods": methods,
@@ -160,6 +160,8 @@ def main() -> None:
     }
     if OUT.value:
         write_result(Path(OUT.value), results)
+        if CURVE.value:
+            draw_curves(results["curves"], Path(OUT.value).with_suffix(".png"))
 
 
 if __name__ == "__main__":

@@ -39,8 +39,9 @@ def test_every_method_learns_from_tokens(launch):
     result, _ = launch("cebab", "--set=epochs=6")
     assert len(result["methods"]) == 14
     accuracy = values(result, "accuracy")
-    assert accuracy.pop("paper") > 0.3
-    assert min(accuracy.values()) > 0.6, accuracy
+    # These two start slowly.
+    assert min(accuracy.pop(name) for name in ("paper", "cbdl", "cbdl_width")) > 0.4
+    assert min(accuracy.values()) > 0.7, accuracy
     assert values(result, "rho_aleatoric_entropy")["entropy_regressor"] > 0.3
     assert result["ceilings"]["label"]["value"] > 0.5
 

@@ -1,0 +1,101 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from credal_jax.decisions.bounds import fewest_trials, last_safe_step, most_events, upper_bound
+from credal_jax.decisions.drift import drift
+from credal_jax.decisions.needs import Needs, critical_cut, fit_gate
+from credal_jax.decisions.selection import distinct_best, labelling_worth, review_worth
+
+
+def gate_for(risk, wrong, **needs):
+    return fit_gate(risk, np.zeros(len(risk)), wrong, np.zeros(len(risk), bool), Needs(**needs))
+
+
+def test_the_bound_is_scipys_exact_one():
+    for events, trials in ((0, 10), (3, 200), (7, 7)):
+        exact = stats.binomtest(events, trials, alternative="less").proportion_ci(0.9).high
+        assert upper_bound(events, trials, 0.9) == pytest.approx(exact)
+    assert [most_events(n, 0.05, 0.95) for n in (0, 58, 59, 93)] == [-1, -1, 0, 1]
+    assert fewest_trials(0.05, 0.95) == 59
+
+
+@pytest.mark.parametrize("flat", [True, False])
+def test_an_error_rate_is_exceeded_no_more_often_than_the_confidence_allows(flat):
+    """Where every set is just over the limit, taking any whose own bound passes fails this."""
+    generator, steps = np.random.default_rng(0), np.arange(1, 801)
+    chances = np.full(800, 0.101) if flat else steps / 2000
+    true_rates = np.r_[chances.cumsum() / steps, 0]
+    seen = (generator.random((400, 800)) < chances).cumsum(-1)
+    chosen = np.array([last_safe_step(events, steps, 0.1, 0.9) for events in seen])
+    assert np.mean(true_rates[chosen] > 0.1) <= 0.1
+    if flat:
+        assert (upper_bound(seen[:60], steps, 0.9) <= 0.1).any(-1).mean() > 0.2
+    else:
+        assert 250 < np.median(chosen) < 400
+
+
+def test_the_rows_that_a_need_would_take_are_enough():
+    risk, wrong = np.linspace(0, 1, 100), np.arange(100) % 50 == 25
+    gate, (promise,) = gate_for(risk, wrong, max_error=0.03)
+    assert not promise.met
+    assert not gate.passes(np.zeros(1), np.zeros(1)).any()
+    assert f"about {promise.more_rows} more labelled" in str(promise)
+    times = 1 + promise.more_rows / 100
+    for factor, met in ((np.ceil(times), True), (times // 2, False)):
+        larger = (np.repeat(x, int(factor)) for x in (risk, wrong))
+        assert gate_for(*larger, max_error=0.03)[1][0].met == met
+    _, (hopeless,) = gate_for(risk, np.arange(100) % 4 == 0, max_error=0.03)
+    assert "would not help" in str(hopeless)
+
+
+def test_a_budget_holds_back_the_riskiest_and_the_least_familiar():
+    risk, epistemic = np.random.default_rng(0).random((2, 1000))
+    needs = Needs(max_review=0.1)
+    gate, (promise,) = fit_gate(risk, epistemic, risk * np.nan, np.zeros(1000, bool), needs)
+    held = ~gate.passes(risk, epistemic)
+    assert (promise.met, promise.events, held.sum()) == (True, 84, 84)
+    assert stats.binom.cdf(84, 1000, 0.1) < 0.05 < stats.binom.cdf(85, 1000, 0.1)
+    assert held[(risk > 0.96) | (epistemic > 0.99)].all()
+    _, (promise,) = fit_gate(risk, epistemic, risk * np.nan, risk < 0.2, needs)
+    assert (promise.met, promise.more_rows) == (False, None)
+
+
+def test_critical_items_are_let_through_up_to_the_bound():
+    p = np.arange(1, 101) / 101
+    cut, promise = critical_cut(p, p > 0.5, 400, Needs(max_missed=0.05))
+    assert (cut, promise.events, promise.met) == (2 / 101, 1, True)
+    cut, promise = critical_cut(p[:50], p[:50] > 0.5, 400, Needs(max_missed=0.05))
+    assert (cut, promise.met, promise.more_rows) == (0, False, 9 * 8)
+
+
+def test_drift_needs_a_change_that_is_both_large_and_sure():
+    reference, new = np.random.default_rng(0).normal(size=(2, 5000))
+
+    def found(scores):
+        return "".join(drift({"risk": reference}, {"risk": scores}))
+
+    assert found(new) == found(new + 0.15) == found(new[:5] + 9) == ""
+    assert "risk is higher" in found(new[:200] + 1)
+    assert "risk is lower" in found(new - 1)
+    assert "top 1%" in found(np.r_[new[:900], new[:100] + 9])
+
+
+def test_a_near_duplicate_yields_to_the_worthier_item():
+    vectors = np.array([[1, 0], [1, 0.1], [0, 1], [0, 0], [0, 0], [-1, 0]], float)
+    worth = np.array([5, 6, 4, 3, 2, 1])
+    assert distinct_best(worth, vectors, 9, 0.2).tolist() == [1, 2, 3, 5]
+    assert distinct_best(worth, vectors, 2, 0.001).tolist() == [1, 0]
+
+
+def test_items_are_drawn_by_the_cube_of_their_rank():
+    luck = np.random.default_rng(0).random((3000, 3))
+    first = [labelling_worth(np.array([0.2, 50, 0.1]), own).argmax() for own in luck]
+    assert np.bincount(first) / 3000 == pytest.approx(np.array([8, 27, 1]) / 36, abs=0.02)
+
+
+def test_an_items_own_votes_count_towards_its_review():
+    votes = np.array([[[0, 0]], [[4, 0]], [[2, 2]]], float)
+    worth = review_worth(np.full(3, 0.3), np.full((3, 1, 2), 0.5), votes)
+    expected = [0.3, (0.6 + 4 * stats.entropy([5, 1])) / 6, (0.6 + 4 * np.log(2)) / 6]
+    assert worth == pytest.approx(expected)

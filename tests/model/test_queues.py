@@ -1,0 +1,124 @@
+import csv
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import credal_jax as cj
+from credal_jax.cli.main import main
+from credal_jax.data.queue_files import write_queue
+from credal_jax.data.table import Slot
+from credal_jax.training.plan import make_plan
+from tests.support import SMALL, counts, quietly, synthetic_rows, write_lines
+
+
+@pytest.fixture(scope="module")
+def pool():
+    return [{"id": row["id"], "features": row["features"]} for row in synthetic_rows(5, 400, 0, 0)]
+
+
+def test_each_queue_goes_by_its_own_score(default_model, pool):
+    scores = default_model.predict(pool)
+    for purpose, score in (("data", scores.epistemic), ("review", scores.aleatoric)):
+        queue = default_model.select(pool, purpose, 40)
+        assert [row["id"] for row in queue] == [pool[i]["id"] for i in queue.positions]
+        assert np.median(score[queue.positions]) > np.quantile(score, 0.7)
+        assert (np.diff(score[queue.positions]) <= 0).all()
+        for row in queue:
+            first, second = row["doubt_between"]
+            assert f"in doubt is {row['doubt_about']}: {first} or {second}." in row["reason"]
+
+
+def test_what_is_passed_over(default_model, table, pool):
+    copies = [{"features": np.add(row["features"], 1e-3).tolist()} for row in pool[:5]]
+    labelled = [row | {"label": "z"} for row in pool[5:10]]
+    with pytest.warns(cj.CredalWarning, match="Only 5 of 15.* 5 are near-duplicates"):
+        queue = default_model.select(pool[:5] + labelled + copies, "data", 15)
+    assert sorted(queue.positions % 10) == [0, 1, 2, 3, 4]
+    reviewed = default_model.select(table, "review", 200)
+    assert {table.splits[i] for i in reviewed.positions} == {"train", "test"}
+    with pytest.raises(cj.CredalError, match="nothing to choose from"):
+        default_model.select(table, "data", 5)
+    with pytest.raises(cj.CredalError, match="--for must be data or review"):
+        default_model.select(pool, "label", 5)
+
+
+def test_a_labelled_queue_only_trains(default_model, table, pool, tmp_path):
+    model, queue = tmp_path / "model", tmp_path / "queue.csv"
+    default_model.save(model)
+    write_lines(tmp_path / "pool.jsonl", pool)
+    flags = ["--for=data", "--count=30", f"--out={queue}"]
+    assert main(["select", str(model), str(tmp_path / "pool.jsonl"), *flags]) == 0
+    with queue.open(encoding="utf-8-sig") as file:
+        rows = [row | {"label": "a", "concepts.tone": "calm"} for row in csv.DictReader(file)]
+    with queue.open("w") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    again = cj.fit([table, queue], **SMALL)._contents
+    assert len(again.trained_on) == 630
+    assert (again.calibrated_on == default_model._contents.calibrated_on).all()
+    with pytest.raises(cj.CredalError, match="would bias calibration"):
+        default_model.calibrate(queue)
+    with pytest.raises(cj.CredalError, match="Give the earlier data too"):
+        quietly(cj.fit, queue)
+
+
+@pytest.mark.parametrize(("rows", "validation"), [(300, 0), (300, 150), (4000, 0), (4000, 600)])
+def test_no_plan_holds_a_queued_row_out(rows, validation):
+    groups, places = [str(i // 2) for i in range(rows)], np.arange(rows)
+    queued = places % 10 == 0
+    plan = make_plan(groups, places < validation, queued)
+    held_out = np.r_[plan.choose, plan.calibrate]
+    assert not queued[held_out].any()
+    assert not (held_out[held_out >= validation] % 10 == 1).any()
+    assert np.isin(places[queued], plan.train).all()
+    assert plan.folds is None or len(plan.folds) == len(plan.train)
+
+
+SLOTS = [Slot("label", ("<low>", "high")), Slot("food", ("bad", "good"))]
+QUEUED = [
+    {"id": name, "text": text, "reason": "Why.", "predicted": "high", "doubt_about": "food"}
+    | {"split": "train", "queued_for": "data"}
+    for name, text in (("1", "=1+1"), ("2", "Second"), ("3", "Third"))
+]
+
+
+@pytest.fixture
+def old(tmp_path):
+    """Its columns and classes need flags, and its ids 1 and 2 are in the queue too."""
+    (tmp_path / "old.csv").write_text("id,body,stars,food\n1,First,1,bad\n2,Second,5,good\n")
+    options = {"text": "body", "label": "stars", "concepts": "food"}
+    return lambda queue: cj.read_votes(
+        [queue, tmp_path / "old.csv"], classes={"1": "<low>", "5": "high"}, **options
+    )
+
+
+def test_a_spreadsheet_comes_back_beside_data_with_other_columns(old, tmp_path):
+    file = tmp_path / "queue.csv"
+    write_queue(QUEUED, SLOTS, file)
+    assert not old(file).annotated[2:].any()
+    text = file.read_text("utf-8-sig")
+    assert "1,'=1+1,,," in text
+    file.write_text(text.replace("1+1,,", "1+1,high,bad").replace("Second,,", "Second,<low>,"))
+    table = old(file)
+    assert table.texts == ["First", "Second", "=1+1", "Third"]
+    assert table.is_queued.tolist() == [False, True, True, True]
+    assert counts(table) == [{"<low>": 1}, {"<low>": 1, "high": 1}, {"high": 1}, {}]
+    assert counts(table, "food")[2] == {"bad": 1}
+
+
+def test_label_studio_tasks_come_back(old, tmp_path):
+    file = tmp_path / "queue.json"
+    write_queue(QUEUED, SLOTS, file)
+    view = ElementTree.fromstring(cj.Queue(QUEUED, np.arange(3), SLOTS).label_config())
+    assert {text.get("value")[1:] for text in view.iter("Text")} <= QUEUED[0].keys()
+    result = [
+        {"from_name": question.get("name"), "value": {"choices": [question[0].get("value")]}}
+        for question in view.iter("Choices")
+    ]
+    annotations = [{"completed_by": who, "result": result} for who in (7, 8)]
+    tasks = json.loads(file.read_text())
+    file.write_text(json.dumps([task | {"id": 90, "annotations": annotations} for task in tasks]))
+    for table in (old(file), cj.read_votes(file)):
+        assert (counts(table)[-1], counts(table, "food")[-1]) == ({"<low>": 2}, {"bad": 2})
+        assert table.is_queued[-3:].all()

@@ -1,0 +1,144 @@
+"""The report in headless Chromium, from made-up predictions."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+import credal_jax as cj
+from credal_jax import report
+from credal_jax.cli.main import main
+from credal_jax.report import examples
+from credal_jax.report.scores import error_at_coverage
+from credal_jax.report.simplex import polygon
+from tests.support import write_lines
+
+MARKUP = "</script><img src=x onerror='document.title=1'><!--"
+CLASSES = [MARKUP[:28], "$x_{$ & 文", "plain\x07"]
+
+
+def made_up(classes, count=120, concepts=(), label=True):
+    """Items and their predictions. Every fourth is trusted, and every tenth is wrong."""
+    generator, items, rows = np.random.default_rng(0), [], []
+
+    def slot(names, i):
+        p = 0.6 * np.eye(len(names))[(i + (i % 10 == 0)) % len(names)]
+        p += 0.4 * generator.dirichlet(np.ones(len(names)))
+        by_class = {"probabilities": p, "lower": 0.8 * p, "upper": 0.8 * p + 0.2}
+        row = {k: dict(zip(names, x.tolist(), strict=True)) for k, x in by_class.items()}
+        row |= {"epistemic_by_class": row["lower"], "epistemic": i / count, "aleatoric": p.min()}
+        return {names[i % len(names)]: 3, names[(i + 1) % len(names)]: i % 3}, row
+
+    for i in range(count):
+        votes, row = slot(classes, i)
+        parts = {name: slot(["no", "yes"], i + k) for k, name in enumerate(concepts)}
+        item = {"id": f"r{i}", "text": f"{MARKUP} number {i}.", "meta": {"site": CLASSES[i % 2]}}
+        items.append(item | {"label": votes if label else None})
+        items[-1]["concepts"] = {name: part[0] for name, part in parts.items()}
+        row = row if label else {name: row[name] for name in ("epistemic", "aleatoric")}
+        action = ("trust", "data", "review", "abstain")[i % 4]
+        rows.append(row | {"id": f"r{i}", "action": action, "risk": generator.random()})
+        rows[-1]["concepts"] = {name: part[1] for name, part in parts.items()}
+    return rows, items
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on the PATH")
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=[*quiet, "--disable-quic"])
+
+
+@pytest.fixture
+def opened(browser):
+    """Opens a file offline, and fails on any error, request or broken picture."""
+    page, faults = browser.new_page(offline=True), []
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("request", lambda request: request.url.startswith("file:") or faults.append(request))
+
+    def visit(file):
+        page.goto(file.as_uri())
+        assert page.evaluate("[...document.images].every(x => x.naturalWidth > 100)")
+        return page
+
+    yield visit
+    assert not faults
+
+
+def test_the_page_answers_first_and_keeps_text_as_text(opened, tmp_path):
+    rows, items = made_up(CLASSES, concepts=["<b>tone</b>"])
+    files = [write_lines(tmp_path / f"{n}.jsonl", x) for n, x in (("rows", rows), ("items", items))]
+    flags = [f"--report={tmp_path / 'page.html'}", "--by=site", "--resamples=20"]
+    assert main(["evaluate", *map(str, files), *flags]) == 0
+    page = opened(tmp_path / "page.html")
+    assert page.inner_text("h1") == "25% of the items can be automated, with 20% errors among them."
+    assert page.locator("img").count() == 8
+    assert (page.title(), page.locator("b").count()) == ("What can be automated", 0)
+
+    def cells(section, column):
+        return page.locator(f"#{section} tbody td:nth-child({column})").all_text_contents()
+
+    assert (sorted(cells("slips", 1)), cells("slips", 4)) == (sorted(CLASSES), ["2 (5.0%)"] * 3)
+    assert cells("slices", 1) == CLASSES[:2]
+    assert [cell[:5] for cell in cells("slices", 5)] == ["0.500", "0.000"]
+    assert cells("examples", 2)[1] == f"{MARKUP} number 1."
+    page.click("#more")
+    assert len(cells("examples", 1)) == 120
+    page.click("th >> text=Epistemic >> visible=true")
+    assert cells("examples", 1)[:2] == ["r119", "r118"]
+    page.select_option("#action", "trust")
+    page.check("#wrong")
+    assert cells("examples", 1) == ["r100", "r80", "r60", "r40", "r20", "r0"]
+    page.fill("#search", "NUMBER 4")
+    assert cells("examples", 1) == ["r40"]
+
+
+@pytest.mark.parametrize("kind", ["binary", "28 classes", "28 concepts", "labels alone"])
+def test_other_kinds_of_data(kind, opened, tmp_path):
+    many = [f"emotion {k}" for k in range(28)]
+    concepts = many * (kind == "28 concepts")
+    rows, items = made_up(many if kind == "28 classes" else "ab", 84, concepts, not concepts)
+    if kind == "labels alone":
+        rows = [{"label": "a"}] * len(rows)
+    cj.write_report(cj.evaluate(rows, items, resamples=0), tmp_path / "page.html")
+    page = opened(tmp_path / "page.html")
+    expected = "These predictions do not say" if kind == "labels alone" else "25% of the items"
+    assert page.inner_text("h1").startswith(expected)
+    assert page.locator("img").count() == (6 if concepts else 7)
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_long_table_is_sampled_from_every_action(tmp_path, monkeypatch):
+    monkeypatch.setattr(examples, "_MOST_BYTES", 5000)
+    cj.write_report(cj.evaluate(*made_up("ab"), resamples=0), tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    embedded = re.search(r'"application/json">(.*?)</script>', page)[1]
+    assert 4000 < len(embedded) < 5400
+    shown = np.unique([row[5] for row in json.loads(embedded)], return_counts=True)[1]
+    assert (len(shown), np.ptp(shown) <= 1) == (4, True)
+    assert f"A sample of {shown.sum()} items" in page
+
+
+def test_each_plot_draws_on_the_given_axes():
+    result = cj.evaluate(*made_up(CLASSES, concepts=["tone"]), resamples=0)
+    for name in report.__all__:
+        ax = Figure().subplots()
+        assert getattr(report, name)(result, ax=ax) is ax
+        assert ax.has_data()
+    with pytest.raises(cj.CredalError, match="named 'town'. Their meta has 'site'"):
+        cj.evaluate(*made_up("ab"), by="town")
+
+
+def test_the_plots_geometry():
+    rates = error_at_coverage(np.array([1, 2, 2, 3]), np.array([0, 1, 0, 1]), np.array([0.5, 1]))
+    assert rates.tolist() == [0.25, 0.5]
+    corners = polygon(np.full(3, 0.2), np.full(3, 0.5))
+    assert np.sort(corners).round(9).tolist() == [[0.2, 0.3, 0.5]] * 6
+    assert (np.isclose(corners, np.roll(corners, 1, 0)).sum(-1) == 1).all()
