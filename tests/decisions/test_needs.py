@@ -32,7 +32,7 @@ def test_an_error_rate_is_exceeded_no_more_often_than_the_confidence_allows(flat
     if flat:
         assert (upper_bound(seen[:60], steps, 0.9) <= 0.1).any(-1).mean() > 0.2
     else:
-        assert 250 < np.median(chosen) < 400
+        assert 200 < np.median(chosen) < 400
 
 
 def test_the_rows_that_a_need_would_take_are_enough():

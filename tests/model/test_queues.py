@@ -51,7 +51,7 @@ def test_a_labelled_queue_only_trains(default_model, table, pool, tmp_path):
     flags = ["--for=data", "--count=30", f"--out={queue}"]
     assert main(["select", str(model), str(tmp_path / "pool.jsonl"), *flags]) == 0
     with queue.open(encoding="utf-8-sig") as file:
-        rows = [row | {"label": "a", "concepts.tone": "calm"} for row in csv.DictReader(file)]
+        rows = [row | {"label": "az"[int(row["rank"]) % 2]} for row in csv.DictReader(file)]
     with queue.open("w") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
     again = cj.fit([table, queue], **SMALL)._contents

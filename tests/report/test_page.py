@@ -132,7 +132,7 @@ def test_each_plot_draws_on_the_given_axes():
         ax = Figure().subplots()
         assert getattr(report, name)(result, ax=ax) is ax
         assert ax.has_data()
-    with pytest.raises(cj.CredalError, match="named 'town'. Their meta has 'site'"):
+    with pytest.raises(cj.CredalError, match=r"named 'town'\. Their meta has 'site'"):
         cj.evaluate(*made_up("ab"), by="town")
 
 
