@@ -19,8 +19,8 @@ _EACH = 5
 def credal_sets(result: Evaluation, ax: Axes | None = None) -> Axes:
     """Five items of each action. A polygon is the item's bounds, which enclose its credal set.
 
-    Two classes are drawn as intervals. Of more than three, the two commonest are kept apart. With
-    no label it shows the concept whose bounds are widest.
+    Two classes are drawn as intervals. Of more than three, each item's likeliest two are kept apart.
+    With no label it shows the concept whose bounds are widest.
     """
     ax, details = style.axes(ax), result._details
     slots = {"": details.label} if details.label.votes.any() else details.concepts
@@ -51,20 +51,25 @@ def _intervals(ax: Axes, slot: Judged, chosen: dict[str, Int[np.ndarray, " rows"
 
 
 def _triangle(ax: Axes, slot: Judged, chosen: dict[str, Int[np.ndarray, " rows"]]) -> None:
-    names, merge = [style.shown(name, 16) for name in slot.classes], np.eye(len(slot.classes))
-    if len(names) > 3:
-        first, second = np.argsort(-slot.leading.sum(0), kind="stable")[:2]
-        merge = np.c_[merge[first], 1 - merge[first] - merge[second], merge[second]]
-        names = [names[first], "any other class", names[second]]
+    names, count = [style.shown(name, 16) for name in slot.classes], len(slot.classes)
+    if count > 3:
+        names = ["the likeliest class", "all others", "the runner-up"]
+
+    def merged(values: Float[np.ndarray, "items classes"], row: int) -> Bounds:
+        second, first = values[row, np.argsort(slot.probabilities[row])[-2:]]
+        return (
+            values[row] if count == 3 else np.r_[first, values[row].sum() - first - second, second]
+        )
+
     ax.fill(*_CORNERS.T, facecolor="none", edgecolor=style.GREY, linewidth=1)
     for (x, y), name, side in zip(_CORNERS, names, ("left", "center", "right"), strict=True):
         ax.text(x, y + (0.03 if y else -0.06), name, ha=side)
     for action, rows in chosen.items():
         colour, marker = style.ACTION_STYLES[action]
         for row in rows:
-            outline = polygon(slot.lower[row] @ merge, slot.upper[row] @ merge) @ _CORNERS
+            outline = polygon(merged(slot.lower, row), merged(slot.upper, row)) @ _CORNERS
             ax.fill(*outline.T, color=colour, alpha=0.25)
-        centres = slot.probabilities[rows] @ merge @ _CORNERS
+        centres = np.reshape([merged(slot.probabilities, row) for row in rows], (-1, 3)) @ _CORNERS
         ax.plot(*centres.T, marker, color=colour, markersize=4, label=action)
     ax.set(aspect="equal", ylim=(-0.08, 0.95))
     ax.set_axis_off()

@@ -179,7 +179,9 @@ def test_help_and_inspect_do_not_load_jax(job):
     assert ("--bottleneck" in out, "votes per item 5" in out, err) == (True, True, "")
 
 
-def test_the_demo_says_that_it_is_synthetic(tiny_encoder, capsys):
+def test_the_demo_says_that_it_is_synthetic(tiny_encoder, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     assert run("demo", f"--encoder={tiny_encoder}") == 0
+    assert "synthetic" in (tmp_path / "credal-jax-demo.html").read_text("utf-8")
     out = capsys.readouterr().out
     assert all(word in out for word in ("synthetic", "Accuracy", "review ", "unknown_tokens"))

@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 import credal_jax as cj
 from credal_jax import report
 from credal_jax.cli.main import main
-from credal_jax.report import examples
 from credal_jax.report.scores import error_at_coverage
 from credal_jax.report.simplex import polygon
 from tests.support import write_lines
@@ -115,15 +114,18 @@ def test_other_kinds_of_data(kind, opened, tmp_path):
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
-def test_a_long_table_is_sampled_from_every_action(tmp_path, monkeypatch):
-    monkeypatch.setattr(examples, "_MOST_BYTES", 5000)
-    cj.write_report(cj.evaluate(*made_up("ab"), resamples=0), tmp_path / "page.html")
+def test_a_hundred_thousand_rows_stay_under_ten_megabytes(tmp_path):
+    rows, items = made_up("ab", 100)
+    light = [{k: row[k] for k in ("action", "epistemic", "aleatoric", "risk")} for row in rows]
+    table = cj.read_votes(items).take(np.arange(100_000) % 100)
+    result = cj.evaluate([row | {"label": "a"} for row in light] * 1000, table, resamples=0)
+    cj.write_report(result, tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")
-    embedded = re.search(r'"application/json">(.*?)</script>', page)[1]
-    assert 4000 < len(embedded) < 5400
-    shown = np.unique([row[5] for row in json.loads(embedded)], return_counts=True)[1]
+    assert len(page.encode()) < 10**7
+    embedded = json.loads(re.search(r'"application/json">(.*?)</script>', page)[1])
+    shown = np.unique([row[5] for row in embedded], return_counts=True)[1]
     assert (len(shown), np.ptp(shown) <= 1) == (4, True)
-    assert f"A sample of {shown.sum()} items" in page
+    assert f"A sample of {shown.sum():,} items" in page
 
 
 def test_each_plot_draws_on_the_given_axes():

@@ -1,0 +1,5 @@
+"""The claims."""
+
+from experiments.tables.cells import Tables
+
+TABLES: Tables = {}

@@ -1,0 +1,61 @@
+"""The tables of `docs/evidence.md`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from experiments.tables.cells import Rows, Tables, cell, result_of
+
+
+def _lead(figure: Mapping[str, Any], policy: str) -> str:
+    return "" if policy == "random" else cell(figure)
+
+
+def _needs() -> Rows:
+    figures = {
+        "trusted_share": "Trusted",
+        "trusted_error": "Errors among them",
+        "critical_missed_and_trusted": "Critical items let through",
+        "foreign_trusted": "Foreign texts trusted",
+    }
+    yield "Each seed's figure", *figures.values()
+    for title, name in {"CEBaB": "needs_cebab", "HateXplain": "needs_hatexplain"}.items():
+        for need, seeds in result_of(name)["needs"].items():
+            flags = " ".join(f"--{one}" for one in need.split("+"))
+            cells = (
+                ", ".join(f"{seed[key]:.1%}" for seed in seeds if seed.get(key) is not None)
+                for key in figures
+            )
+            unmet = "" if all(seed["met"] for seed in seeds) else " (said to be unmet)"
+            yield f"{title}, " + (f"`{flags}`{unmet}" if need else "no need"), *cells
+
+
+def _active_learning() -> Rows:
+    result = result_of("active_learning")
+    yield "Policy", f"Accuracy at {result['steps'][-1]:,}", "Lead over random", "Concepts' lead"
+    for policy, curve in result["curves"]["label"].items():
+        leads = (_lead(own[policy], policy) for own in result["gains"].values())
+        yield policy, cell(curve[-1]), *leads
+
+
+def _corrections() -> Rows:
+    result = result_of("corrections")
+    yield "Concepts corrected", *map(str, result["steps"]), "Lead over random"
+    for bottleneck, curves in result["curves"].items():
+        for policy, curve in curves.items():
+            lead = _lead(result["gains"][bottleneck][policy], policy)
+            yield f"{bottleneck}, {policy}", *(f"{x['value']:.3f}" for x in curve), lead
+
+
+def _more_votes() -> Rows:
+    result = result_of("more_votes")
+    yield "Items given more votes", *(f"{x:.0%}" for x in result["steps"]), "Lead over random"
+    for policy, curve in result["curves"].items():
+        yield policy, *(f"{x['value']:.3f}" for x in curve), _lead(result["gains"][policy], policy)
+
+
+TABLES: Tables = {
+    "needs": _needs,
+    "active_learning": _active_learning,
+    "corrections": _corrections,
+    "more_votes": _more_votes,
+}

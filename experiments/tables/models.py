@@ -1,0 +1,114 @@
+"""The tables about the two presets, and the lists of flags."""
+
+from collections.abc import Iterable, Mapping
+
+from credal_jax.cli import flags
+from credal_jax.evaluation.result import TITLES
+from experiments.tables.cells import Rows, Tables, cell, result_of
+
+_TITLES = TITLES | {
+    "auroc_risk_gain": "The same, less max-probability's",
+    "foreign_auroc": "Foreign-text AUROC of epistemic",
+    "foreign_auroc_max_probability": "Foreign-text AUROC of max-probability",
+    "foreign_width_ratio": "upper - lower on foreign text, as a multiple",
+    "mean_epistemic": "Mean ellipsoid size in logits",
+}
+_GOALS = {
+    "accuracy": "≥ 0.845",
+    "majority_baseline": "",
+    "concept_accuracy": "≥ 0.88",
+    "rho_aleatoric_entropy": "≥ 0.48",
+    "concept_rho_aleatoric_entropy": "≥ 0.36",
+    "rho_epistemic_aleatoric": "within ±0.10",
+    "rho_epistemic_entropy": "",
+    "foreign_auroc": "≥ 0.95",
+    "foreign_auroc_max_probability": "",
+    "foreign_width_ratio": "≥ 1.5",
+    "auroc_epistemic": "",
+    "auroc_epistemic_unanimous": "≥ 0.70",
+    "auroc_risk": "≥ 0.83",
+    "auroc_risk_gain": "≥ 0",
+    "risk_calibration_error": "≤ 0.04",
+    "label_set_coverage": "0.88 to 0.93",
+    "label_set_size": "≤ 1.35",
+}
+_HEADLINE = (
+    "accuracy",
+    "concept_accuracy",
+    "rho_aleatoric_entropy",
+    "concept_rho_aleatoric_entropy",
+    "rho_epistemic_aleatoric",
+    "foreign_auroc",
+    "auroc_risk",
+    "label_set_coverage",
+)
+
+
+def _side_by_side(heading: str, names: Iterable[str], runs: Mapping[str, str]) -> list[list[str]]:
+    figures = [result_of(run)["figures"] for run in runs.values()]
+    return [[heading, *runs], *([_TITLES[n], *(cell(f[n]) for f in figures)] for n in names)]
+
+
+def _cebab() -> Rows:
+    rows = _side_by_side("CEBaB test", _GOALS, {"`default`": "cebab", "`paper`": "cebab_paper"})
+    return [
+        [*row, goal]
+        for row, goal in zip(rows, ["Goal for `default`", *_GOALS.values()], strict=True)
+    ]
+
+
+def _fits() -> Rows:
+    yield "Fit", "Seconds for each seed", "Peak memory, GB", "Noise ceiling: label", "concepts"
+    for title, name in {"`default`": "cebab", "`paper`": "cebab_paper"}.items():
+        result = result_of(name)
+        seconds = ", ".join(f"{x:.0f}" for x in result["fit_seconds"])
+        yield (
+            title,
+            seconds,
+            f"{result['peak_gigabytes']:.1f}",
+            *map(cell, result["training_ceilings"].values()),
+        )
+
+
+def _ceiling() -> Rows:
+    yield "ChaosNLI", "Estimate from 5 votes", "From two panels of 5", "The other 95 as a predictor"
+    for part, figures in result_of("ceiling_check")["parts"].items():
+        yield part, *map(cell, figures.values())
+
+
+def _reading() -> Rows:
+    yield "Format", "Rows", "Seconds", "Peak memory, GB"
+    for run in result_of("reading", "benchmarks")["runs"]:
+        yield run["format"], f"{run['rows']:,}", f"{run['seconds']:.1f}", f"{run['gigabytes']:.2f}"
+
+
+def _flags(names: Iterable[str]) -> Rows:
+    return [("Flag", "Meaning"), *((f"`--{name}`", flags.describe(name)[1]) for name in names)]
+
+
+TABLES: Tables = {
+    "headline": lambda: _side_by_side(
+        "CEBaB test", _HEADLINE, {"`default`": "cebab", "`paper`": "cebab_paper"}
+    ),
+    "cebab": _cebab,
+    "fits": _fits,
+    "shares": lambda: _side_by_side(
+        "Share of the training groups",
+        ("mean_epistemic", "bound_width", "accuracy"),
+        {"10%": "cebab_share_10", "30%": "cebab_share_30", "100%": "cebab"},
+    ),
+    "bottleneck": lambda: _side_by_side(
+        "CEBaB test",
+        ("accuracy", "concept_path_accuracy", "concept_share", "concept_accuracy"),
+        {"open": "cebab", "strict": "cebab_strict"},
+    ),
+    "hatexplain": lambda: _side_by_side(
+        "HateXplain test",
+        (name for name in _GOALS if not name.startswith(("foreign", "concept"))),
+        {"`default`": "hatexplain"},
+    ),
+    "ceiling": _ceiling,
+    "reading": _reading,
+    "settings": lambda: _flags(flags.SETTINGS),
+    "columns": lambda: _flags(flags.COLUMNS),
+}
