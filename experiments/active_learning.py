@@ -20,7 +20,7 @@ from credal_jax.data.table import group_draws, join_tables
 from credal_jax.training.batches import Rows
 from experiments import plots
 from experiments.record import curve_over_seeds, gains, launch, write_result
-from experiments.runs import data_digest, files_digest, once
+from experiments.runs import RUNS, data_digest, files_digest, once
 
 DATA = flags.DEFINE_string("data", "cebab", "A benchmark or a file.")
 SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Choose on validation.")
@@ -28,7 +28,6 @@ SEEDS = flags.DEFINE_integer("seeds", 5, "Each has its own first items.", lower_
 BATCH = flags.DEFINE_integer("batch", 400, "Items at the start, and in each round.", lower_bound=8)
 ROUNDS = flags.DEFINE_integer("rounds", 3, "How many times to choose.", lower_bound=1)
 SET = flags.DEFINE_multi_string("set", [], "A setting of fit, as NAME=VALUE.")
-RUNS = flags.DEFINE_string("runs", "runs", "The folder for finished runs.")
 OUT = flags.DEFINE_string("out", None, "The result file. Its plot goes beside it.")
 
 Policy = Callable[[cj.Model, cj.VoteTable, int], Rows]
@@ -84,15 +83,17 @@ def main() -> None:
     table = as_table(DATA.value)
     if table.texts is not None:
         table = dataclasses.replace(table, texts=None, features=cj.embed(table.texts))
-    same = {"data": data_digest(table), "code": files_digest([Path(__file__)]), **settings}
+    same = {"data": data_digest(table), **settings}
     same |= {"split": SPLIT.value, "batch": BATCH.value, "rounds": ROUNDS.value}
-    runs = []
+    runs, code = [], files_digest([Path(__file__)])
     for seed in range(SEEDS.value):
 
         def write(path: Path, seed: int = seed) -> None:
             path.write_text(json.dumps(_one_seed(table, seed, settings)), encoding="utf-8")
 
-        file, _ = once(Path(RUNS.value, "active"), f"seed{seed}.json", same | {"seed": seed}, write)
+        file, _ = once(
+            Path(RUNS.value, "active"), f"seed{seed}.json", same | {"seed": seed}, code, write
+        )
         runs.append(json.loads(file.read_text(encoding="utf-8")))
     by_figure = {
         title: {name: np.array([run[name][key] for run in runs], float) for name in POLICIES}

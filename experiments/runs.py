@@ -1,6 +1,7 @@
 """Finished runs on disk, so that a launcher that starts again skips them."""
 
 import functools
+import glob
 import hashlib
 import json
 import sys
@@ -9,15 +10,20 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from absl import flags
+
 import credal_jax
 from credal_jax._atomic import replacing
 from credal_jax.data.table import VoteTable
 from credal_jax.model.contents import item_hashes
 from experiments.record import plain, provenance, write_json
 
+RUNS = flags.DEFINE_string("runs", "runs", "The folder for each run's record and predictions.")
+ANY_CODE = flags.DEFINE_bool("any_code", False, "Also skip runs that other code has finished.")
+
 _PACKAGE = Path(credal_jax.__file__).parent
-# These only show results. The data's readers are covered by the digest of what they read.
-_NOT_MODEL_CODE = ("cli", "report", "data")
+# These only pass flags in and show results.
+_NOT_MODEL_CODE = ("cli", "report")
 
 
 def digest(*parts: Any) -> str:
@@ -41,14 +47,25 @@ def data_digest(table: VoteTable) -> str:
 
 
 def once(
-    folder: Path, name: str, configuration: Mapping[str, Any], write: Callable[[Path], None]
+    folder: Path,
+    name: str,
+    configuration: Mapping[str, Any],
+    code: str,
+    write: Callable[[Path], None],
 ) -> tuple[Path, dict[str, Any]]:
     """The file that `write` makes and its record, from an earlier run if that was the same.
 
-    `name` ends in the file's suffix. The record is written last, and marks the run as finished.
+    `name` ends in the file's suffix, and `code` names what the run uses beyond the package. The
+    record is written last, and marks the run as finished.
     """
-    configuration = {**configuration, "model_code": model_code()}
+    same = plain(dict(configuration))
+    configuration = {**same, "method_code": code, "model_code": model_code()}
     stem = f"{Path(name).stem}-{digest(configuration)}"
+    if ANY_CODE.value:
+        records = folder.glob(f"{glob.escape(Path(name).stem)}-*.run.json")
+        for earlier in sorted(records, key=lambda path: path.stat().st_mtime):
+            if (known := json.loads(earlier.read_bytes())["configuration"]) == known | same:
+                stem = earlier.name.removesuffix(".run.json")
     file, record = folder / f"{stem}{Path(name).suffix}", folder / f"{stem}.run.json"
     if file.exists() and record.exists():
         print(f"Skipping {stem}: it is finished.", file=sys.stderr)

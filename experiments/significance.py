@@ -11,11 +11,19 @@ from credal_jax.evaluation.intervals import Figure, Measure, estimate, resample,
 
 
 class Sampled(NamedTuple):
-    """A mean over seeds, each seed's value, and the mean on each resample of the groups."""
+    """A mean over seeds with its interval over items, and each seed's value on each resample."""
 
     figure: Figure
     by_seed: Float[np.ndarray, " seeds"]
-    draws: Float[np.ndarray, " resamples"]
+    draws: Float[np.ndarray, "seeds resamples"]
+
+    @property
+    def reach(self) -> float | None:
+        """Half the width of a 95% interval that covers the seeds as well as the items."""
+        if self.figure.low is None:
+            return None
+        error, freedom = _error(self.draws.mean(0), self.by_seed)
+        return float(error * stats.t.ppf(0.975, freedom))
 
 
 class Difference(NamedTuple):
@@ -41,35 +49,50 @@ def seed_means(
             continue
         by_seed = np.array([points[key].value for key in keys])
         figure = Figure(float(by_seed.mean()), n=round(np.mean([points[key].n for key in keys])))
-        mean = np.mean([draws[key] for key in keys], 0) if draws else np.zeros(0)
-        found[name] = Sampled(with_interval(figure, mean) if draws else figure, by_seed, mean)
+        own = np.array([draws.get(key, ()) for key in keys])
+        found[name] = Sampled(with_interval(figure, own.mean(0)) if draws else figure, by_seed, own)
     return found
 
 
 def paired_tests(
     methods: Mapping[str, Mapping[str, Sampled]], reference: str, names: Sequence[str]
 ) -> dict[str, dict[str, Difference]]:
-    """Two-sided z tests of each method against `reference`, with Holm's correction.
-
-    A difference varies with the items, which the shared resamples measure, and with the seeds.
-    """
+    """Two-sided t tests of each method against `reference`, with Holm's correction."""
     raw = {}
     for method, figures in methods.items():
         for name in names:
             ours, theirs = figures.get(name), methods[reference].get(name)
             if method == reference or not (ours and theirs and ours.draws.size * theirs.draws.size):
                 continue
-            seeds = [x.by_seed for x in (ours, theirs) if len(x.by_seed) > 1]
-            variance = np.nanvar(ours.draws - theirs.draws, ddof=1)
-            error = np.sqrt(variance + sum(x.var(ddof=1) / len(x) for x in seeds))
-            value = ours.by_seed.mean() - theirs.by_seed.mean()
-            raw[method, name] = Difference(
-                value, error, 2 * stats.norm.sf(abs(value) / max(error, 1e-9))
-            )
+            raw[method, name] = _difference(ours, theirs)
     found: dict[str, dict[str, Difference]] = {}
     for (method, name), p in zip(raw, holm(np.array([d.p for d in raw.values()])), strict=True):
         found.setdefault(method, {})[name] = raw[method, name]._replace(p=p)
     return found
+
+
+def _difference(ours: Sampled, theirs: Sampled) -> Difference:
+    """On the seeds that both have, since methods may share a seed's networks."""
+    if (shared := min(len(ours.by_seed), len(theirs.by_seed))) > 1:
+        by_seed = ours.by_seed[:shared] - theirs.by_seed[:shared]
+        value = by_seed.mean()
+        error, freedom = _error((ours.draws[:shared] - theirs.draws[:shared]).mean(0), by_seed)
+    else:  # A single run is taken to vary as the other method's runs do.
+        runs = max(ours.by_seed, theirs.by_seed, key=len)
+        value = ours.by_seed.mean() - theirs.by_seed.mean()
+        draws = ours.draws.mean(0) - theirs.draws.mean(0)
+        error, freedom = _error(draws, runs * np.sqrt(len(runs) + 1))
+    return Difference(value, error, 2 * stats.t.sf(abs(value) / max(error, 1e-9), freedom))
+
+
+def _error(
+    draws: Float[np.ndarray, " resamples"], by_seed: Float[np.ndarray, " seeds"]
+) -> tuple[float, float]:
+    """A mean's standard error from the items and the seeds, and Satterthwaite's freedom."""
+    items, count = np.nanvar(draws, ddof=1), len(by_seed)
+    seeds = by_seed.var(ddof=1) / count if count > 1 else 0.0
+    freedom = (count - 1) * ((items + seeds) / seeds) ** 2 if seeds > 1e-20 else np.inf
+    return float(np.sqrt(items + seeds)), float(freedom)
 
 
 def holm(p: Float[np.ndarray, " tests"]) -> Float[np.ndarray, " tests"]:

@@ -178,12 +178,11 @@ class Bench:
             weight_decay=self.config.weight_decay if trial.decay is None else trial.decay,
             beta=trial.penalty,
         )
-        name = (
-            f"{family.name}-{hashlib.sha256(repr(config).encode() + train.tobytes()).hexdigest()}"
-        )
+        fingerprint = hashlib.sha256(repr(config).encode() + train.tobytes()).hexdigest()
+        name = f"{family.name}-{fingerprint[:20]}"
 
         def make() -> PyTree:
-            kept = Checkpoint(self.folder / name[:32] if self.folder else None)
+            kept = Checkpoint(self.folder / name if self.folder else None)
             fresh = self._start(family, config)
             if (variables := kept.restore(fresh)) is fresh:
                 title = f"Training a {family.name} (seed {seed})"

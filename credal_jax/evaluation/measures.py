@@ -41,7 +41,7 @@ _ABSENT = {
 }
 
 
-def _auroc(scores: Column, errors: Column) -> float:
+def error_auroc(scores: Column, errors: Column) -> float:
     return metrics.auroc(scores, errors > 0)
 
 
@@ -67,9 +67,9 @@ def error_aurocs(
 ) -> dict[str, Measure]:
     """How well each score finds the errors."""
     return {
-        "auroc_epistemic": over(_auroc, where, epistemic=label.epistemic, error=label.error),
+        "auroc_epistemic": over(error_auroc, where, epistemic=label.epistemic, error=label.error),
         "auroc_max_probability": over(
-            _auroc, where, probabilities=-label.probabilities.max(-1), error=label.error
+            error_auroc, where, probabilities=-label.probabilities.max(-1), error=label.error
         ),
     }
 
@@ -102,9 +102,9 @@ def label_measures(label: Judged, entropy: Column) -> dict[str, Measure]:
         "rho_epistemic_entropy": over(metrics.spearman, epistemic=epistemic, entropy=entropy),
         "rho_epistemic_error": over(metrics.spearman, epistemic=epistemic, error=error),
         **error_aurocs(label),
-        "auroc_risk": over(_auroc, risk=label.risk, error=error),
+        "auroc_risk": over(error_auroc, risk=label.risk, error=error),
         "auroc_epistemic_unanimous": over(
-            lambda scores, errors, _: _auroc(scores, errors),
+            lambda scores, errors, _: error_auroc(scores, errors),
             entropy == 0,
             epistemic=epistemic,
             error=error,
@@ -138,7 +138,7 @@ def concept_measures(concepts: Sequence[Judged], items: int) -> dict[str, Measur
     return {
         "accuracy": over(_accuracy, error=error),
         "rho_aleatoric_entropy": over(metrics.spearman, aleatoric=aleatoric, entropy=entropy),
-        "auroc_epistemic": over(_auroc, epistemic=epistemic, error=error),
+        "auroc_epistemic": over(error_auroc, epistemic=epistemic, error=error),
     }
 
 

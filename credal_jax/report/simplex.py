@@ -19,7 +19,7 @@ _EACH = 5
 def credal_sets(result: Evaluation, ax: Axes | None = None) -> Axes:
     """Five items of each action. A polygon is the item's bounds, which enclose its credal set.
 
-    Two classes are drawn as intervals. Of more than three, each item's likeliest two are kept apart.
+    Two classes are drawn as intervals. Of over three, each item's likeliest two are kept apart.
     With no label it shows the concept whose bounds are widest.
     """
     ax, details = style.axes(ax), result._details

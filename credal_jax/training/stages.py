@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from credal_jax.heads import Inputs
 from credal_jax.training.batches import Rows, Shape, Statistics, TokenStates, chunks, cut
 from credal_jax.training.checkpoints import Checkpoint
-from credal_jax.training.loop import Material, Objective, Watcher, train_stage
+from credal_jax.training.loop import Material, Objective, train_stage
 from credal_jax.training.objectives import StageObjective
 from credal_jax.training.recipe import GROUPS, Recipe
 
@@ -41,7 +41,6 @@ def train_networks(
     *,
     trained: Mapping[str, PyTree] | None = None,
     objective: Callable[[Recipe, str], Objective] = StageObjective,
-    watch: Watcher | None = None,
 ) -> Variables:
     """Each stage is handed what it declares and nothing else, so it cannot read more.
 
@@ -69,7 +68,6 @@ def train_networks(
                 checkpoints / f"{name} {run}".strip().replace(" ", "-") if checkpoints else None
             ),
             f"Training {name}{f' ({run})' if run else ''}, epochs",
-            watch,
         )
     return dict(jax.tree.map(np.asarray, variables))
 

@@ -29,7 +29,7 @@ from experiments.paper.methods import GENERATIVE, Entry, find_methods
 from experiments.paper.predictions import estimate_of_rows, read_estimate, write_estimate
 from experiments.paper.tasks import Task, load_table
 from experiments.record import launch, write_result
-from experiments.runs import files_digest, once
+from experiments.runs import RUNS, files_digest, once
 from experiments.significance import paired_tests, seed_means
 
 DATA = flags.DEFINE_string("data", "cebab", f"A benchmark, a file, or one of {QUESTION_SETS}.")
@@ -52,7 +52,6 @@ QUESTIONS = flags.DEFINE_integer("questions", None, "Compare on only this many."
 GENERATOR = flags.DEFINE_string("generator", Generative.model, "For the generative methods.")
 ENTAILMENT = flags.DEFINE_string("entailment", Generative.entailment, "For semantic_entropy.")
 RESAMPLES = flags.DEFINE_integer("resamples", 200, "Bootstrap resamples.")
-RUNS = flags.DEFINE_string("runs", "runs", "The folder for each run's record and predictions.")
 OUT = flags.DEFINE_string("out", None, "The result file.")
 
 _TESTED = (
@@ -65,12 +64,13 @@ _TESTED = (
 def _run(task: Task, entry: Entry, seed: int, wanted: Rows) -> tuple[Estimate, dict[str, Any]]:
     """Only generation is slow enough to be worth a run of its own on fewer rows."""
     rows = wanted if entry.name in GENERATIVE else task.scored
-    own = {"method": entry.name, "method_code": entry.code, "seed": seed, "rows": len(rows)}
+    own = {"method": entry.name, "seed": seed, "rows": len(rows)}
     table = task.table.take(rows)
     file, record = once(
         task.folder,
         f"{entry.name}-seed{seed}.parquet",
         task.configuration | own,
+        entry.code,
         lambda path: write_estimate(task.run(entry.method, seed, rows), table, path),
     )
     kept = np.searchsorted(rows, wanted)
@@ -82,14 +82,16 @@ def _curves(task: Task, name: str, seed: int) -> Any:
     def write(path: Path) -> None:
         path.write_text(json.dumps(CURVES[name](task.benches[0], seed)), encoding="utf-8")
 
-    code = files_digest(Path(__file__).with_stem(n) for n in ("curves", "parts", "variants"))
-    own = {"curves": name, "method_code": code, "seed": seed}
-    file, _ = once(task.folder, f"curves-{name}-seed{seed}.json", task.configuration | own, write)
+    code = files_digest(
+        Path(__file__).with_stem(n) for n in ("curves", "figures", "parts", "variants")
+    )
+    own = task.configuration | {"curves": name, "seed": seed}
+    file, _ = once(task.folder, f"curves-{name}-seed{seed}.json", own, code, write)
     return json.loads(file.read_text(encoding="utf-8"))
 
 
 def _ceilings(table: VoteTable, labelled: bool) -> dict[str, Ceiling]:
-    """From the training rows, since benchmarks filter the others by agreement."""
+    """From the training rows, since CEBaB filters the others by agreement."""
     train = table.split("train")
     votes = train.votes * ~train.exact[..., None]
     parts = {"label": votes[:, : int(labelled)], "concepts": votes[:, int(labelled) :]}
@@ -118,7 +120,8 @@ def main() -> None:
     order = np.argsort(group_draws(task.table.take(task.scored).groups, "sample"), kind="stable")
     rows = np.sort(task.scored[order[: QUESTIONS.value]])
     table, truth = task.table.take(rows), task.truth(rows)
-    asked = zip(table.ids, table.texts or [""] * len(table), table.meta, strict=True)
+    whole = task.table.take(task.scored)
+    asked = zip(whole.ids, whole.texts or [""] * len(whole), whole.meta, strict=True)
     items = ({"id": name, "text": text, "meta": meta} for name, text, meta in asked)
     write_rows(items, task.folder / f"items-{SPLIT.value}.jsonl")
 
@@ -146,7 +149,7 @@ def main() -> None:
     methods = {
         name: {
             "runs": [record for _, record in runs[name]],
-            "figures": {key: x.figure for key, x in figures.items()},
+            "figures": {k: x.figure._asdict() | {"reach": x.reach} for k, x in figures.items()},
             "by_seed": {key: figures[key].by_seed for key in _TESTED if key in figures},
             "differences": tests.get(name, {}),
         }

@@ -13,6 +13,7 @@ from jaxtyping import PyTree
 from credal_jax._masking import softmax
 from credal_jax.baselines import Bench, Estimate
 from credal_jax.config import Config
+from credal_jax.data.names import listed
 from credal_jax.ellipsoid import log_volume
 from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
@@ -32,6 +33,9 @@ from credal_jax.training.stages import (
 )
 from experiments.paper.variants import SharedHeads, Summed
 
+# `--set` may overrule these in every ablation, for a quicker run.
+_SCHEDULE = {"epochs", "patience", "batch_size", "learning_rate"}
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
@@ -45,6 +49,8 @@ class Setup:
         """It stops on the rows that `fit` would choose on, so that both give one model."""
         if bench.level != "pooled":
             raise CredalError("Ablations change the paper preset, so they need --level=pooled.")
+        if clash := settings.keys() & bench.settings.keys() - _SCHEDULE:
+            raise CredalError(f"--set: {listed(clash)} is what this ablation changes.")
         config = Config.of("paper", seed=seed, **settings | bench.settings)
         used = np.union1d(bench.train, bench.validation)
         plan = make_plan([bench.table.groups[i] for i in used], np.isin(used, bench.validation))

@@ -25,6 +25,7 @@ _ABLATED = {
     "rho_epistemic_aleatoric": "rho(EU, AU)",
     "rho_epistemic_error": "rho(EU, error)",
     "auroc_epistemic": "AUROC of EU",
+    "concept_auroc_epistemic": "per concept",
     "foreign_auroc": "Foreign AUROC",
     "epistemic_sd": "sd of EU",
 }
@@ -37,7 +38,7 @@ def _cell(method: Mapping[str, Any], name: str) -> str:
     figure, test = method["figures"].get(name, {}), method["differences"].get(name)
     if figure.get("value") is None:
         return ""
-    reach = "" if figure["low"] is None else f" ±{(figure['high'] - figure['low']) / 2:.3f}"
+    reach = "" if figure["reach"] is None else f" ±{figure['reach']:.3f}"
     arrow = (" ↑" if test["value"] > 0 else " ↓") if test and test["p"] < 0.05 else ""
     return f"{figure['value']:.3f}{reach}{arrow}"
 

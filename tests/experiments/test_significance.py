@@ -18,8 +18,13 @@ def test_a_paired_difference_has_the_error_of_a_paired_t_test():
         measures = [{"mean": lambda rows, x=x: (x[rows].mean(), len(rows))} for x in runs]
         return seed_means(measures, [str(i) for i in range(400)], 1000)
 
-    found = {"ours": method(ours), "theirs": method(theirs), "noisy": method(ours, ours + 0.2)}
+    found = {"ours": method(ours), "theirs": method(theirs)}
     tests = paired_tests(found, "ours", ["mean"])
     assert tests["theirs"]["mean"].error == pytest.approx(stats.sem(theirs - ours), rel=0.1)
-    assert tests["noisy"]["mean"][:2] == pytest.approx((0.1, 0.1))
-    assert tests["noisy"]["mean"].p == pytest.approx(2 * stats.norm.sf(1))
+    assert found["ours"]["mean"].reach == pytest.approx(1.96 * stats.sem(ours), rel=0.1)
+
+    # The same items throughout, so only the seeds differ. The reference's fourth has no partner.
+    first, second = [0.0, 0.5, 0.9, 7.0], [0.2, 0.6, 1.2]
+    found = {len(own): method(*(ours + x for x in own)) for own in (first, second)}
+    test = paired_tests(found, 4, ["mean"])[3]["mean"]
+    assert (test.value, test.p) == pytest.approx((0.2, stats.ttest_rel(second, first[:3]).pvalue))
