@@ -16,7 +16,8 @@ from absl import flags
 import credal_jax as cj
 from credal_jax.cli.flags import SETTINGS, parse
 from credal_jax.data.given import as_table
-from credal_jax.data.table import group_draws, join_tables
+from credal_jax.data.joining import join_tables
+from credal_jax.data.table import group_draws
 from credal_jax.training.batches import Rows
 from experiments import plots
 from experiments.record import curve_over_seeds, gains, launch, write_result

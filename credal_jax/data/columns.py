@@ -60,7 +60,6 @@ class Roles:
     annotator: str | None
     vote_count: str | None
     slot_column: str | None
-    queued: str | None
     meta: tuple[str, ...]
 
     def columns(self) -> set[str]:
@@ -125,7 +124,6 @@ def find_roles(sheet: Sheet, options: ReadOptions) -> Roles:
         slot_column=one(
             "slot_column", vocabulary.SLOT if annotator or has_repeats(sheet, item) else ()
         ),
-        queued=next(iter(matching(sheet, vocabulary.QUEUED)), None),
         meta=tuple(required(sheet, options.meta, "meta") or matching(sheet, "meta")),
     )
 

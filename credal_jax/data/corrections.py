@@ -12,7 +12,7 @@ from credal_jax.data.cells import label_of
 from credal_jax.data.names import as_text, class_key, column_key, is_blank, listed, quoted
 from credal_jax.data.prediction_files import read_rows
 from credal_jax.data.table import LABEL, Slot
-from credal_jax.errors import CredalError
+from credal_jax.errors import CredalError, warn
 
 Indices = Int[np.ndarray, "items slots"]
 
@@ -50,29 +50,33 @@ def _from_file(
     places: Mapping[str, int],
     indices: Indices,
 ) -> None:
-    items, named = collections.defaultdict(list), False
+    items, columns = collections.defaultdict(list), set[str]()
     for position, name in enumerate(ids):
         items[name].append(position)
     for number, row in enumerate(read_rows(path), 1):
         nested = row["concepts"] if isinstance(row.get("concepts"), Mapping) else {}
         cells = {column_key(k).removeprefix("concepts."): x for k, x in {**row, **nested}.items()}
+        columns |= cells.keys()
         try:
             if (name := as_text(cells.get("id")).strip()) not in items:
                 raise CredalError(f"no item has the id {name!r}. Each row needs its item's id.")
             for key in cells.keys() & places.keys():
-                named = True
                 if not is_blank(cells[key]):
                     indices[items[name], places[key]] = _index(slots[places[key]], cells[key])
         except CredalError as error:
             raise CredalError(f"{path}, row {number}: {error}") from None
-    if not named:
-        concepts = listed(slots[i].name for i in places.values())
+    concepts = listed(slots[i].name for i in places.values())
+    if not columns & places.keys():
         raise CredalError(f"{path} has no column for a concept. The concepts are {concepts}.")
+    if unused := sorted(columns - places.keys() - {"id", "text", "concepts"}):
+        warn(f"{path}: the columns {listed(unused)} were not used. The concepts are {concepts}.")
 
 
 def _index(slot: Slot, value: Any) -> int:
     if is_blank(value):
         return -1
+    if isinstance(value, Mapping | list | tuple):
+        raise CredalError(f"A correction of {slot.name} is one class; got {quoted(value)}.")
     known = {class_key(raw): name for raw, name in slot.mapping if name is not None}
     known |= {class_key(name): name for name in slot.classes}
     if (name := known.get(class_key(label_of(value)))) is None:

@@ -92,7 +92,6 @@ def count_votes(items: Sequence[Item], slot_names: Iterable[str]) -> VoteTable:
         slots=slots,
         votes=votes,
         exact=exact,
-        queued=[item.queued for item in items],
     )
 
 
@@ -180,7 +179,7 @@ def declare_classes(table: VoteTable, declared: Mapping[str, Classes]) -> VoteTa
             known = listed(slot.name for slot in table.slots)
             raise CredalError(f"--classes: there is no slot {name!r}. The slots are {known}.")
         mapping = _mapping(classes)
-        covered = {class_key(label) for label in (*mapping, *filter(None, mapping.values()))}
+        covered = {class_key(label) for label in mapping}
         if missed := [label for label in slot.classes if class_key(label) not in covered]:
             raise CredalError(
                 f"--classes does not say what becomes of {listed(missed)} in {slot.name}. "

@@ -13,10 +13,11 @@ from credal_jax.data.benchmarks import is_benchmark, load_benchmark
 from credal_jax.data.checks import cautions
 from credal_jax.data.counting import declare_classes
 from credal_jax.data.items import identity
+from credal_jax.data.joining import join_tables
 from credal_jax.data.names import quoted
 from credal_jax.data.options import Classes, ReadOptions
 from credal_jax.data.read import read_table
-from credal_jax.data.table import Slot, VoteTable, class_mask, join_tables, regroup_classes
+from credal_jax.data.table import Slot, VoteTable, class_mask, regroup_classes
 from credal_jax.errors import CredalError, CredalWarning, warn
 
 
@@ -32,8 +33,10 @@ def as_table(
     """Takes a table, a benchmark's name, anything that `read_votes` takes, or a list of these."""
     options = options or ReadOptions()
     if isinstance(data, list | tuple) and any(map(_is_whole, data)):
-        read = functools.partial(as_table, options=options, remembered=remembered, votes=votes)
-        data = join_tables([as_table(part) if _is_whole(part) else read(part) for part in data])
+        read = functools.partial(read_table, remembered=remembered, votes=votes, keep=keep)
+        data = join_tables([as_table(x) if _is_whole(x) else read(x, options) for x in data])
+        for caution in cautions(data) if votes else ():
+            warn(caution)
     if is_benchmark(data):
         if given := options.given():
             raise CredalError(f"--{next(iter(given))} is for files, and {data} is a benchmark.")
@@ -66,9 +69,10 @@ def votes_so_far(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", CredalWarning)
             voted = regroup_classes(as_table(source, options, remembered=remembered), slots)
-    except CredalError:
+    except CredalError as error:
         if options.names_slots:
             raise
+        warn(f"The items are taken to have no votes. If they have some: {error}")
         return votes
     places = {identity(content): i for i, content in enumerate(voted.contents)}
     for row, content in zip(votes, items.contents, strict=True):

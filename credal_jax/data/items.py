@@ -35,7 +35,6 @@ class Item:
     meta: Any
     origin: tuple[Sheet, int]
     votes: dict[str, dict[str | int, Vote]]
-    queued: bool = False
 
 
 class Gatherer:
@@ -112,19 +111,13 @@ class Gatherer:
         name: Any = given_id.removesuffix(".0")
         if not name and roles.annotator and identity(content):
             name = (identity(content),)
-        # A queue's ids come from another file, where they may stand for other items.
-        queued = bool(cell(roles.queued))
-        if queued and any(
-            not _same(x.content, content) for x in self._by_name.get(name, {}).values()
-        ):
-            name = (name, identity(content))
         # Ids may restart in each split; a row that names no split belongs to any.
         known = self._by_name.setdefault(name, {}) if name else {}
         item = known.get(split) or next((known[s] for s in known if not s or not split), None)
         if item is None:
             meta = _meta(sheet, roles, row)
             item_id = given_id or f"{'row-' * bool(roles.id)}{self._rows_before + row}"
-            item = Item(item_id, content, split, cell(roles.group), meta, (sheet, row), {}, queued)
+            item = Item(item_id, content, split, cell(roles.group), meta, (sheet, row), {})
             self.items.append(item)
             known[split] = item
             return item
@@ -139,7 +132,6 @@ class Gatherer:
                 )
         if split and not item.split:
             item.split, known[split] = split, known.pop("")
-        item.queued |= queued
         item.group = item.group or cell(roles.group)
         return item
 

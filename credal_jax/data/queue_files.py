@@ -3,20 +3,23 @@
 import dataclasses
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from credal_jax._atomic import replacing
-from credal_jax.data.columns import matching
+from credal_jax.data.columns import NONE
 from credal_jax.data.formats.sheet import Sheet
 from credal_jax.data.names import column_key
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.prediction_files import check_suffix, unguarded, write_rows
 from credal_jax.data.table import LABEL, Slot
-from credal_jax.data.vocabulary import QUEUED
+from credal_jax.errors import CredalError
 
+# The column that marks a queue.
+QUEUED = "queued_for"
 SUFFIXES = (".csv", ".json", ".jsonl", ".parquet")
 
 # What the model said. None of it may be read back as a vote.
@@ -55,22 +58,32 @@ def label_config(slots: Sequence[Slot], pairs: bool) -> str:
 
 
 def is_queue(sheet: Sheet) -> bool:
-    return bool(matching(sheet, QUEUED))
+    if f"data.{QUEUED}" in sheet.columns:
+        raise CredalError(
+            f"{sheet.name} holds tasks with no annotations. Label them in Label Studio, and give "
+            "its JSON export."
+        )
+    return QUEUED in sheet.columns
 
 
-def strip_advice(sheet: Sheet) -> None:
+def without_advice(sheet: Sheet) -> Sheet:
     """Also takes off the apostrophes that kept a spreadsheet from running a text."""
-    sheet.columns = {
+    columns = {
         name: [unguarded(cell) for cell in cells]
         for name, cells in sheet.columns.items()
-        if name not in _ADVICE or name in sheet.questions
+        if name in sheet.questions or not (name in (*_ADVICE, QUEUED) or name.startswith("meta."))
     }
+    return dataclasses.replace(sheet, columns=columns)
 
 
-def with_queue_slots(sheet: Sheet, options: ReadOptions) -> ReadOptions:
-    """In a tool's export of a queue, every question beside the label is a concept."""
-    if options.concepts or len(sheet.questions) < 2:
-        return options
-    label = {LABEL, *map(column_key, options.label)}
-    others = tuple(name for name in sheet.questions if column_key(name) not in label)
-    return dataclasses.replace(options, concepts=others)
+def queue_options(sheet: Sheet, of_other_files: ReadOptions) -> ReadOptions:
+    """A queue has our own columns. A tool's question may be named as the old data's label is."""
+    label = tuple(
+        name
+        for name in sheet.questions or sheet.columns
+        if re.fullmatch(r"label(_?\d+)?", column_key(name))
+        or (sheet.questions and name in of_other_files.label)
+    )
+    concepts = tuple(name for name in sheet.questions if name not in label)
+    separator = None if sheet.questions else ";"
+    return ReadOptions(label=label or (NONE,), concepts=concepts, separator=separator)

@@ -11,11 +11,12 @@ from credal_jax.data.counting import count_votes, declare_classes
 from credal_jax.data.formats.sheet import Sheet, unnest
 from credal_jax.data.formats.sources import read_sheets
 from credal_jax.data.items import Gatherer
+from credal_jax.data.joining import join_tables
 from credal_jax.data.layout import family, find_questions
 from credal_jax.data.names import listed
 from credal_jax.data.options import Classes, ReadOptions
 from credal_jax.data.question import Question
-from credal_jax.data.queue_files import is_queue, strip_advice, with_queue_slots
+from credal_jax.data.queue_files import is_queue, queue_options, without_advice
 from credal_jax.data.table import LABEL, VoteTable
 from credal_jax.data.tools import from_tool
 from credal_jax.errors import CredalError, warn
@@ -62,12 +63,23 @@ def read_table(
     A column named `keep`, where there is one, goes into `meta` whatever the options say.
     """
     sheets = [_prepared(sheet, title) for sheet in read_sheets(source, options)]
+    others, tables = [sheet for sheet in sheets if not is_queue(sheet)], []
+    if others:
+        chosen = [_options_for(s, others, options, remembered or ReadOptions()) for s in others]
+        tables.append(_table(others, chosen, votes, keep))
+    for sheet in map(without_advice, filter(is_queue, sheets)):
+        queue = _table([sheet], [queue_options(sheet, options)], votes, keep)
+        tables.append(dataclasses.replace(queue, queued=[votes] * len(queue)))
+    if classes:
+        tables[0] = declare_classes(tables[0], _by_slot(classes, tables[0]))
+    return dataclasses.replace(join_tables(tables), options=options)
+
+
+def _table(
+    sheets: list[Sheet], options: list[ReadOptions], votes: bool, keep: str | None
+) -> VoteTable:
     gatherer, notes = Gatherer(votes=votes), []
-    for sheet in sorted(sheets, key=is_queue):
-        if is_queue(sheet):  # It has our own columns, so the options were meant for the others.
-            chosen = with_queue_slots(sheet, _options_for(sheet, sheets, ReadOptions(), options))
-        else:
-            chosen = _options_for(sheet, sheets, options, remembered or ReadOptions())
+    for sheet, chosen in zip(sheets, options, strict=True):
         if keep and matching(sheet, keep):
             chosen = dataclasses.replace(chosen, meta=(*chosen.meta, keep))
         roles = find_roles(sheet, chosen)
@@ -84,9 +96,7 @@ def read_table(
             "--split_column=none."
         )
     table = count_votes(gatherer.items, gatherer.slots.values())
-    if classes:
-        table = declare_classes(table, _by_slot(classes, table))
-    return dataclasses.replace(table, options=options, notes=tuple(notes))
+    return dataclasses.replace(table, notes=tuple(notes))
 
 
 def _by_slot(classes: Any, table: VoteTable) -> Mapping[str, Classes]:
@@ -105,8 +115,6 @@ def _prepared(sheet: Sheet, title: str | None) -> Sheet:
     for name in matching(sheet, "concepts"):  # A table saved as CSV holds them as text.
         sheet.columns[name] = [unpacked(cell) for cell in sheet.columns[name]]
     sheet = from_tool(sheet)
-    if is_queue(sheet):
-        strip_advice(sheet)
     unnest(sheet)
     return sheet
 

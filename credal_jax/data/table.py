@@ -15,7 +15,7 @@ from credal_jax.errors import CredalError
 LABEL = "label"
 BINARY = ("no", "yes")
 
-_BY_ITEM = ("ids", "texts", "features", "groups", "splits", "meta", "annotators", "queued")
+BY_ITEM = ("ids", "texts", "features", "groups", "splits", "meta", "annotators", "queued")
 
 Text = str | tuple[str, str]
 
@@ -126,7 +126,7 @@ class VoteTable:
         """The items at the given positions, or where a mask holds."""
         index = np.arange(len(self))[rows]
         changes: dict[str, Any] = {}
-        for name in _BY_ITEM:
+        for name in BY_ITEM:
             column = getattr(self, name)
             if column is not None:
                 array = isinstance(column, np.ndarray)
@@ -143,44 +143,20 @@ class VoteTable:
         return self.take(np.array([split == wanted for split in self.splits], bool))
 
 
-def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
-    """One after another, under the first one's slots and any further ones."""
-    if len({None if t.features is None else t.features.shape[1] for t in tables}) > 1:
-        raise CredalError("All parts of the data need texts, or features of one width.")
-    named = {column_key(slot.name): slot for table in tables[::-1] for slot in table.slots}
-    order = dict.fromkeys(column_key(slot.name) for table in tables for slot in table.slots)
-    slots: Sequence[Slot] = sorted((named[key] for key in order), key=lambda s: s.name != LABEL)
-    for table in tables:
-        slots = regroup_classes(table, slots).slots
-    parts = [
-        dataclasses.replace(regroup_classes(table, slots), queued=table.is_queued.tolist())
-        for table in tables
-    ]
-    joined: dict[str, Any] = {}
-    for name in (*_BY_ITEM, "votes", "exact"):
-        columns = [getattr(part, name) for part in parts]
-        if isinstance(columns[0], np.ndarray):
-            joined[name] = np.concatenate(columns)
-        elif columns[0] is not None:
-            joined[name] = [value for column in columns for value in column]
-    notes = tuple(note for table in tables for note in table.notes)
-    return dataclasses.replace(parts[0], notes=notes, **joined)
-
-
 def regroup_classes(table: VoteTable, slots: Sequence[Slot]) -> VoteTable:
     """The table's votes under other slots, matched by name and passed through their mappings.
 
     A label that a slot does not know becomes a further class at its end.
     """
     found = {column_key(slot.name): index for index, slot in enumerate(table.slots)}
-    grown, blocks = [], []
+    grown, blocks, queued = [], [], bool(table.is_queued.all())
     exact = np.zeros((len(table), len(slots)), bool)
     for position, slot in enumerate(slots):
         index = found.get(column_key(slot.name))
         block = {name: np.zeros(len(table), np.float32) for name in slot.classes}
         if index is not None:
             exact[:, position] = table.exact[:, index]
-            _pour(table.slots[index], table.votes[:, index], slot, block)
+            _pour(table.slots[index], table.votes[:, index], slot, block, queued)
         grown.append(dataclasses.replace(slot, classes=tuple(block)))
         blocks.append(block)
     votes = np.zeros((len(table), *class_mask(grown).shape), np.float32)
@@ -198,6 +174,7 @@ def _pour(
     votes: Float[np.ndarray, "items classes"],
     target: Slot,
     block: dict[str, Float[np.ndarray, " items"]],
+    queued: bool,
 ) -> None:
     becomes: dict[str, str | None] = {class_key(name): name for name in target.classes}
     # A file may hold the mapped classes already, and one of them may share a raw label's name.
@@ -205,7 +182,8 @@ def _pour(
     raw = {class_key(label): name for label, name in target.mapping}
     applied = dict(source.mapping) == dict(target.mapping)
     if not applied and (present <= raw.keys() or not present <= becomes.keys()):
-        becomes |= raw
+        # A queue is labelled with the classes themselves.
+        becomes = raw | becomes if queued else becomes | raw
     for k, label in enumerate(source.classes):
         name = becomes.get(class_key(label), label)
         if name is not None and votes[:, k].any():

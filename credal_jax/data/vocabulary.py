@@ -24,8 +24,6 @@ SPLIT = ("split", "partition")
 _PERSON = "annotator|rater|worker|coder|labell?er|judge"
 ANNOTATOR = (f"({_PERSON})_?id", f"({_PERSON})(_name)?|completed_by")
 VOTE_COUNT = "(n|num)_(votes|annotators|raters)|vote_count|total_votes|votes|count|n|total"
-# The column that marks a row from a work queue.
-QUEUED = "queued_for"
 SLOT = ("slot|aspect|concept",)
 
 LABEL = (

@@ -73,7 +73,10 @@ class Promise(NamedTuple):
 _WORDS = {
     "max_error": ("errors among trusted items", "nothing is trusted"),
     "max_missed": ("of the critical items let through", "only critical labels are trusted"),
-    "max_review": ("of the items held back", "more may be held back"),
+    "max_review": (
+        "of the items held back",
+        "more are held back: --max_error and --critical come first",
+    ),
 }
 
 

@@ -44,13 +44,13 @@ class Calibration:
         scores = self._scores(self.evidence).items()
         return {name: np.percentile(x, np.arange(101)).round(6).tolist() for name, x in scores}
 
-    def warn_of_drift(self, new: Evidence) -> None:
-        if found := drift(self._scores(self.evidence), self._scores(new)):
-            warn(
-                f"These rows have drifted from the calibration rows: {'; '.join(found)}. Risk, "
-                "label sets and stated error rates may not hold. Label a random sample of them, "
-                "and run `calibrate`."
-            )
+    def drift_warnings(self, new: Evidence) -> list[str]:
+        if not (found := drift(self._scores(self.evidence), self._scores(new))):
+            return []
+        return [
+            f"These rows have drifted from the calibration rows: {'; '.join(found)}. Risk, label "
+            "sets and stated error rates may not hold. Label a random sample, and run `calibrate`."
+        ]
 
     def _scores(self, rows: Evidence) -> dict[str, Float[np.ndarray, " rows"]]:
         risk = self.policy.risk(rows.contest).mean(-1)

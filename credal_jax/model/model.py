@@ -96,7 +96,8 @@ class Model:
         options = ReadOptions.of(**columns)
         table = as_table(as_source(items), options, remembered=self.columns, votes=False)
         predictions = self._predict(table, self._features(table))
-        self._contents.calibration.warn_of_drift(predictions._evidence)
+        for caution in self._contents.calibration.drift_warnings(predictions._evidence):
+            warn(caution)
         return predictions
 
     def select(self, items: Any, purpose: str, count: int, **columns: Any) -> Queue:
@@ -130,18 +131,24 @@ class Model:
         table = self._aligned(data, options.get("by"))
         split, wanted = choose_split(table, split)
         table = table.take(wanted)
-        self._warn_if_seen(table)
         critical = options.pop("critical", None)
         model = self if critical is None else self.calibrate(critical=critical)
-        result = evaluate(
-            model.predict(table), table, split=split, critical=model.config.critical, **options
+        predictions, calibration = (
+            model._predict(table, model._features(table)),
+            model._contents.calibration,
         )
-        about: dict[str, Any] = {
-            "thresholds": model._contents.calibration.policy.thresholds,
-            "promises": model.promises,
-            "notes": model.notes,
-        }
-        return dataclasses.replace(result, _details=result._details._replace(**about))
+        cautions = self._if_seen(table) + calibration.drift_warnings(predictions._evidence)
+        for caution in cautions:
+            warn(caution)
+        result = evaluate(
+            predictions, table, split=split, critical=model.config.critical, **options
+        )
+        details = result._details._replace(
+            thresholds=calibration.policy.thresholds,
+            promises=model.promises,
+            notes=(*cautions, *model.notes),
+        )
+        return dataclasses.replace(result, _details=details)
 
     def calibrate(self, data: Any = None, **settings: Any) -> "Model":
         """A new model with the same parameters, and new risk, label sets and thresholds.
@@ -180,16 +187,16 @@ class Model:
         """Writes the model as a folder, whole or not at all."""
         storage.save(self._contents, Path(path).expanduser(), overwrite)
 
-    def _warn_if_seen(self, table: VoteTable) -> None:
+    def _if_seen(self, table: VoteTable) -> list[str]:
         contents, hashes = self._contents, item_hashes(table)
         held_out = np.r_[contents.chose_on, contents.calibrated_on]
         for verb, known in (("trained", contents.trained_on), ("tuned or calibrated", held_out)):
             if (seen := np.isin(hashes, known)).mean() > _TOLERATED_OVERLAP:
-                warn(
+                return [
                     f"The model was {verb} on {seen.sum()} of these {len(table)} items, so the "
                     "figures flatter it. Evaluate on other data, or mark some rows as split=test."
-                )
-                return
+                ]
+        return []
 
     def _aligned(self, data: Any, keep: str | None = None) -> VoteTable:
         table = as_table(data, remembered=self.columns, keep=keep)

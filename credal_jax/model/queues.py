@@ -7,9 +7,8 @@ from typing import Any, overload
 import numpy as np
 from jaxtyping import Float, Int
 
-from credal_jax.data.queue_files import label_config, write_queue
-from credal_jax.data.table import Slot, VoteTable, group_draws, has_label
-from credal_jax.data.vocabulary import QUEUED
+from credal_jax.data.queue_files import QUEUED, label_config, write_queue
+from credal_jax.data.table import Slot, VoteTable, group_draws
 from credal_jax.decisions.selection import distinct_best, labelling_worth, review_worth
 from credal_jax.encoders.features import Features
 from credal_jax.errors import CredalError, warn
@@ -68,16 +67,21 @@ def choose(
     purpose: str,
     count: int,
 ) -> Queue:
-    """A row that chose or calibrated the model is never queued, since a queued row will train."""
+    """A queued row will train, so none is taken that serves to judge the model."""
     table, scorer = predictions.items, contents.scorer
     votes, hashes = votes[:, scorer.recipe.headline], item_hashes(table)
-    passed = np.isin(hashes, np.r_[contents.chose_on, contents.calibrated_on])
-    passed |= np.array(["empty" in flags for flags in features.flags])[: len(table)]
-    if purpose == "data":
-        passed |= np.isin(hashes, contents.trained_on) | votes.any((1, 2))
-    why = "are empty, or served in fitting" + ", or have votes" * (purpose == "data")
+    trained, voted = np.isin(hashes, contents.trained_on), votes.any((1, 2))
+    reasons = {
+        "are empty": np.array(["empty" in flags for flags in features.flags])[: len(table)],
+        "tuned or calibrated the model": np.isin(hashes, contents.calibrated_on)
+        | (np.isin(hashes, contents.chose_on) & ~trained),
+        "are test rows with votes": voted & (np.array(table.splits) == "test"),
+        "have votes already": (trained | voted) & (purpose == "data"),
+    }
+    passed = np.any(list(reasons.values()), axis=0)
+    why = [f"{own.sum()} {reason}" for reason, own in reasons.items() if own.any()]
     if not (offered := np.flatnonzero(~passed)).size:
-        raise CredalError(f"There is nothing to choose from: all {len(table)} items {why}.")
+        raise CredalError(f"There is nothing to choose from: {', '.join(why) or 'no items'}.")
     if purpose == "data":
         scores = predictions.epistemic
         luck = group_draws(hashes[offered].astype(str).tolist(), "queue")
@@ -90,9 +94,9 @@ def choose(
     chosen = offered[distinct_best(worth, vectors, count, closeness)]
     chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
     if len(chosen) < count:
+        why += [f"{len(offered) - len(chosen)} are near-duplicates"] * (len(offered) > len(chosen))
         warn(
-            f"Only {len(chosen)} of {len(table)} items could be queued: {passed.sum()} {why}, and "
-            f"{len(offered) - len(chosen)} are near-duplicates."
+            f"Only {len(chosen)} of {len(table)} items were queued: {', '.join(why) or 'that is all'}."
         )
     return Queue(
         _rows(predictions, chosen.tolist(), contents.slots, purpose), chosen, contents.slots
@@ -105,13 +109,15 @@ def _rows(
     rows = []
     for rank, item in enumerate(chosen, 1):
         row = predictions[item]
-        label = [row] * has_label(slots)
+        rivals = (
+            [name for name in _doubt(row, purpose)[1] if name != row.label] if row.label else []
+        )
         doubts = {name: _doubt(part, purpose) for name, part in row.concepts.items()}
         about = max(doubts, key=lambda name: doubts[name][0], default=slots[0].name)
         classes = (doubts.get(about) or _doubt(row, purpose))[1]
         words = [
             "The model lacks knowledge here." if purpose == "data" else "Annotators may disagree.",
-            *(f"The label may be {' or '.join(_doubt(part, purpose)[1])}." for part in label),
+            *(f"It predicts {row.label}, and cannot rule out {rival}." for rival in rivals[:1]),
             *[f"The concept most in doubt is {about}: {' or '.join(classes)}."] * bool(doubts),
             *[f"Flags: {', '.join(row.flags)}."] * bool(row.flags),
         ]

@@ -11,9 +11,14 @@ from credal_jax.evaluation.result import Evaluation
 
 _ADVICE = {
     "trust": "Accept the model's answer.",
-    "review": "Ask a person: annotators would disagree, or the answer is too close to call.",
+    "review": "Ask a person: annotators would disagree, or the answer is not shown to be safe.",
     "data": "Label these and fit again: the model lacks knowledge of them.",
     "abstain": "Use no answer from the model: these are both unfamiliar and ambiguous.",
+}
+_CHECKED_BY = {
+    "max_error": "trusted_error",
+    "max_missed": "critical_missed_and_trusted",
+    "max_review": "trusted_share",
 }
 
 
@@ -67,6 +72,20 @@ def verdict(result: Evaluation) -> tuple[str, str]:
         f"{headline}, with {percent(rate.value)} errors among them.",
         f"{counted} Of {checked}, {count:,} {verb} {wrong}{_range(rate)}. {overall}",
     )
+
+
+def promises(result: Evaluation) -> list[tuple[str, bool]]:
+    """Each need's sentence with its rate on these items, and whether all is well."""
+    found = []
+    for promise in result._details.promises:
+        rate = result[_CHECKED_BY[promise.need]].value
+        if rate is not None and promise.need == "max_review":
+            rate = 1 - rate
+        over = rate is not None and rate > promise.limit
+        here = "" if rate is None else f" On these items it is {percent(rate)}"
+        ending = ", which is over the limit." if over else "." * bool(here)
+        found.append((f"{promise}{here}{ending}", promise.met and not over))
+    return found
 
 
 def steps(result: Evaluation) -> list[Step]:

@@ -86,7 +86,7 @@ def write_report(
         verdict=answer.verdict(result),
         steps=answer.steps(result),
         slips=answer.slips(result),
-        promises=result._details.promises,
+        promises=answer.promises(result),
         notes=result._details.notes,
         pictures=_pictures(result),
         slices=tables.pop(f"By {result.by}", None),

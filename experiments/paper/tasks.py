@@ -14,7 +14,8 @@ from credal_jax.baselines.estimate import Method, Truth
 from credal_jax.baselines.ranking import ranking_folds, ranking_table
 from credal_jax.data.benchmarks.questions import QUESTION_SETS, load_questions
 from credal_jax.data.given import as_table
-from credal_jax.data.table import VoteTable, group_draws, join_tables
+from credal_jax.data.joining import join_tables
+from credal_jax.data.table import VoteTable, group_draws
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.errors import CredalError
 from credal_jax.model.model import features_of

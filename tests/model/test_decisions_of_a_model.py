@@ -1,10 +1,15 @@
 """Stated needs, drift and corrections, on fitted models."""
 
+import dataclasses
+import re
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 
 import credal_jax as cj
+from credal_jax.cli.main import main
+from credal_jax.data.prediction_files import read_rows
 from tests.support import quietly, synthetic_rows, write_lines
 
 
@@ -43,6 +48,26 @@ def test_newer_rows_can_meet_a_need_that_the_stored_ones_cannot(default_model, f
         default_model.calibrate(max_missed=0.1)
     with pytest.raises(cj.CredalError, match="cannot change 'epochs'"):
         default_model.calibrate(epochs=3)
+
+
+def test_the_report_says_when_a_need_did_not_hold(default_model, fresh, tmp_path):
+    model = default_model.calibrate(max_error=0.06)
+    spoilt = dataclasses.replace(fresh, features=fresh.features[::-1] * 3).take(np.arange(200))
+    cj.write_report(quietly(model.evaluate, spoilt, resamples=0), tmp_path / "page.html")
+    notes = re.findall('class="note">(.*?)</p>', (tmp_path / "page.html").read_text("utf-8"))
+    assert ("over the limit" in notes[0], "drifted" in notes[1]) == (True, True)
+
+
+def test_the_commands(default_model, tmp_path, capsys):
+    model, careful, out = (str(tmp_path / name) for name in ("model", "careful", "out.jsonl"))
+    default_model.save(model)
+    newer = str(write_lines(tmp_path / "newer.jsonl", synthetic_rows(9, 0, 300, 0)))
+    assert main(["calibrate", model, f"--out={careful}"]) == 2
+    assert main(["calibrate", model, newer, "--max_review=0.3", f"--out={careful}"]) == 0
+    assert "held back: met with 95% confidence (76 of 300" in capsys.readouterr().err
+    assert main(["predict", careful, newer, "--set=tone=calm", f"--out={out}"]) == 0
+    assert {row["concepts"]["tone"]["label"] for row in read_rows(out)} == {"calm"}
+    assert main(["predict", careful, newer, "--set=tone", f"--out={out}"]) == 2
 
 
 def test_predict_warns_of_drift(default_model, fresh):
@@ -88,7 +113,8 @@ def test_corrections_from_a_file(default_model, tmp_path):
     before, file = default_model.predict(rows), tmp_path / "fixes.csv"
     file.write_text("id,Tone,topic,comment\nr3-2,calm,,why\nr3-0,,none,\n")
     expected = before.correct(tone=[None, None, "calm"], topic=["none", None, None])
-    assert list(before.correct(file)) == list(expected)
+    with pytest.warns(cj.CredalWarning, match="'comment' were not used"):
+        assert list(before.correct(file)) == list(expected)
     assert expected[1] == before[1]
     nested = write_lines(tmp_path / "fixes.jsonl", [{"id": "r3-2", "concepts": {"tone": "calm"}}])
     assert before.correct(nested)[2] == expected[2]

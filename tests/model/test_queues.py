@@ -7,6 +7,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.cli.main import main
+from credal_jax.data.given import as_table
 from credal_jax.data.queue_files import write_queue
 from credal_jax.data.table import Slot
 from credal_jax.training.plan import make_plan
@@ -37,7 +38,7 @@ def test_what_is_passed_over(default_model, table, pool):
         queue = default_model.select(pool[:5] + labelled + copies, "data", 15)
     assert sorted(queue.positions % 10) == [0, 1, 2, 3, 4]
     reviewed = default_model.select(table, "review", 200)
-    assert {table.splits[i] for i in reviewed.positions} == {"train", "test"}
+    assert {table.splits[i] for i in reviewed.positions} == {"train"}
     with pytest.raises(cj.CredalError, match="nothing to choose from"):
         default_model.select(table, "data", 5)
     with pytest.raises(cj.CredalError, match="--for must be data or review"):
@@ -122,3 +123,58 @@ def test_label_studio_tasks_come_back(old, tmp_path):
     for table in (old(file), cj.read_votes(file)):
         assert (counts(table)[-1], counts(table, "food")[-1]) == ({"<low>": 2}, {"bad": 2})
         assert table.is_queued[-3:].all()
+
+
+@pytest.mark.parametrize(
+    ("old_file", "options", "columns", "slot", "expected"),
+    [
+        (
+            "text,stars\nOld,1\nOther,5\n",
+            {"label": "stars", "classes": {"1": "0", "5": "1"}},
+            {"label": "1", "meta.stars": "5"},
+            "label",
+            {"0": 1, "1": 1},
+        ),
+        (
+            "text,label\nOld,a|b\n",
+            {"separator": "|"},
+            {"label": "a;b"},
+            "label",
+            {"a": 2, "b": 2},
+        ),
+        (
+            "text,Q4,food\nOld,sweet,bad\n",
+            {"concepts": "taste=Q4,food"},
+            {"concepts.taste": "sour", "concepts.food": "bad"},
+            "taste",
+            {"sour": 1, "sweet": 1},
+        ),
+        (
+            'text,emotions\nOld,"joy,fear"\nOther,joy\n',
+            {"multi_label": "emotions"},
+            {"concepts.fear": "no", "concepts.joy": "yes"},
+            "fear",
+            {"no": 1, "yes": 1},
+        ),
+    ],
+)
+def test_the_old_datas_flags_leave_a_queue_alone(
+    old_file, options, columns, slot, expected, tmp_path
+):
+    old, queue = tmp_path / "old.csv", tmp_path / "queue.csv"
+    old.write_text(old_file)
+    row = {"id": "17", "text": "Old", "split": "train", "queued_for": "review"} | columns
+    queue.write_text(f"{','.join(row)}\n{','.join(row.values())}\n")
+    together = cj.read_votes([old, queue], **options)
+    for table in (together, as_table([cj.read_votes(old, **options), queue])):
+        assert (counts(table, slot)[0], table.texts.count("Old")) == (expected, 1)
+
+
+def test_a_tools_only_question_stays_a_concept_and_bare_tasks_are_refused(tmp_path):
+    file = tmp_path / "queue.json"
+    write_queue(QUEUED, SLOTS, file)
+    with pytest.raises(cj.CredalError, match="no annotations"):
+        cj.read_votes(file)
+    answers = [{"result": [{"from_name": "food", "value": {"choices": ["bad"]}}]}]
+    file.write_text(json.dumps([{"data": row, "annotations": answers} for row in QUEUED]))
+    assert [slot.name for slot in cj.read_votes(file).slots] == ["food"]

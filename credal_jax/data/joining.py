@@ -1,0 +1,55 @@
+"""Several vote tables as one."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from credal_jax.data.items import identity
+from credal_jax.data.names import column_key
+from credal_jax.data.table import BY_ITEM, LABEL, Slot, VoteTable, regroup_classes
+from credal_jax.errors import CredalError
+
+
+def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
+    """One after another, under the first one's slots and any further ones. Queues go last."""
+    if len(tables) == 1:
+        return tables[0]
+    tables = sorted(tables, key=lambda table: table.is_queued.all())
+    if len({None if t.features is None else t.features.shape[1] for t in tables}) > 1:
+        raise CredalError("All parts of the data need texts, or features of one width.")
+    named = {column_key(slot.name): slot for table in tables[::-1] for slot in table.slots}
+    order = dict.fromkeys(column_key(slot.name) for table in tables for slot in table.slots)
+    slots: Sequence[Slot] = sorted((named[key] for key in order), key=lambda s: s.name != LABEL)
+    for table in tables:
+        slots = regroup_classes(table, slots).slots
+    parts = [
+        dataclasses.replace(regroup_classes(table, slots), queued=table.is_queued.tolist())
+        for table in tables
+    ]
+    joined: dict[str, Any] = {}
+    for name in (*BY_ITEM, "votes", "exact"):
+        columns = [getattr(part, name) for part in parts]
+        if isinstance(columns[0], np.ndarray):
+            joined[name] = np.concatenate(columns)
+        elif columns[0] is not None:
+            joined[name] = [value for column in columns for value in column]
+    notes = tuple(note for table in tables for note in table.notes)
+    return _with_reviews_added(dataclasses.replace(parts[0], notes=notes, **joined))
+
+
+def _with_reviews_added(table: VoteTable) -> VoteTable:
+    """A queued row gives its votes to an earlier training row with the same text, if there is one."""
+    if not (queued := table.is_queued).any():
+        return table
+    first: dict[bytes, int] = {}
+    votes, kept = table.votes.copy(), np.ones(len(table), bool)
+    for row, (content, split) in enumerate(zip(table.contents, table.splits, strict=True)):
+        earlier = first.setdefault(identity(content), row) if split in ("", "train") else row
+        # Votes cannot be added to given probabilities.
+        if queued[row] and earlier < row and not table.exact[[earlier, row]].any():
+            votes[earlier] += votes[row]
+            queued[earlier] |= votes[row].any()
+            kept[row] = False
+    return dataclasses.replace(table, votes=votes, queued=queued.tolist()).take(kept)
