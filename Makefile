@@ -23,5 +23,5 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'Needs Python 3.11 or later: make PYTHON=python3.11')"
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet $(PINS) --editable ".[$(EXTRAS)]"
+	$(VENV)/bin/python -m pip install --quiet --no-compile $(PINS) --editable ".[$(EXTRAS)]"
 	touch $@

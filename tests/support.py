@@ -88,8 +88,7 @@ def finish(process, status=0):
 
 
 def run_launcher(name, folder, *flags, **environment):
-    """A launcher's result and its log. Tiny runs are quicker with less care in compiling."""
+    """A launcher's result and its log."""
     out = folder / "result.json"
-    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     _, log = finish(start("-m", f"experiments.{name}", f"--out={out}", *flags, **environment))
     return json.loads(out.read_text()), log

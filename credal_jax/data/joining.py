@@ -40,7 +40,7 @@ def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
 
 
 def _with_reviews_added(table: VoteTable) -> VoteTable:
-    """A queued row gives its votes to an earlier training row with the same text, if there is one."""
+    """A queued row gives its votes to any earlier training row with the same text."""
     if not (queued := table.is_queued).any():
         return table
     first: dict[bytes, int] = {}

@@ -95,9 +95,7 @@ def choose(
     chosen = chosen[np.argsort(-scores[chosen], kind="stable")]
     if len(chosen) < count:
         why += [f"{len(offered) - len(chosen)} are near-duplicates"] * (len(offered) > len(chosen))
-        warn(
-            f"Only {len(chosen)} of {len(table)} items were queued: {', '.join(why) or 'that is all'}."
-        )
+        warn("; ".join([f"Only {len(chosen)} of {len(table)} items were queued", *why]) + ".")
     return Queue(
         _rows(predictions, chosen.tolist(), contents.slots, purpose), chosen, contents.slots
     )

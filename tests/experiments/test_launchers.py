@@ -1,11 +1,9 @@
 """A tiny run of each launcher, on a user's own synthetic arrays."""
 
-import json
-
 import numpy as np
 import pytest
 
-from tests.support import SMALL, finish, start, synthetic_rows, write_lines
+from tests.support import SMALL, run_launcher, synthetic_rows, write_lines
 
 
 @pytest.fixture
@@ -23,12 +21,9 @@ def launch(tmp_path):
     )
 
     def run(name, *flags, data="own.npz"):
-        out = tmp_path / "result.json"
-        finish(
-            start("-m", f"experiments.{name}", f"--data={tmp_path / data}", f"--out={out}", *flags)
-        )
-        assert name == "headline" or out.with_suffix(".png").stat().st_size > 10_000
-        return json.loads(out.read_text())
+        result, _ = run_launcher(name, tmp_path, f"--data={tmp_path / data}", *flags)
+        assert name == "headline" or (tmp_path / "result.png").stat().st_size > 10_000
+        return result
 
     return run
 

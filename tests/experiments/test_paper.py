@@ -26,6 +26,8 @@ def launch(tmp_path, tiny_encoder):
         own = [re.sub(r":\d+$", "", x) for x in lines if not re.match("#|--encoder|--foreign", x)]
         own += [f"--data={data}", f"--encoder={tiny_encoder}", f"--runs={tmp_path / 'runs'}"]
         own += ["--seeds=1", "--resamples=4", "--split=test", *TINY]
+        # These runs are nearly all compilation, which is quicker without optimising.
+        environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = 1
         return run_launcher("paper", tmp_path, *own, *flags, **environment)
 
     return run
