@@ -133,10 +133,8 @@ class Model:
         table = table.take(wanted)
         critical = options.pop("critical", None)
         model = self if critical is None else self.calibrate(critical=critical)
-        predictions, calibration = (
-            model._predict(table, model._features(table)),
-            model._contents.calibration,
-        )
+        predictions = model._predict(table, model._features(table))
+        calibration = model._contents.calibration
         cautions = self._if_seen(table) + calibration.drift_warnings(predictions._evidence)
         for caution in cautions:
             warn(caution)
@@ -154,9 +152,9 @@ class Model:
         """A new model with the same parameters, and new risk, label sets and thresholds.
 
         Args:
-          data: Newer votes: its validation rows if it has any, and its test rows only if it has
-            no others. Rows that the model was fitted on, and rows from a queue, are left out. None
-            keeps the stored rows.
+          data: Newer votes, which replace the stored rows. Its train rows count only if it has no
+            validation rows, and its test rows only if it has no others. Rows that the model was
+            fitted on, and rows from a queue, are left out. None keeps the stored rows.
           **settings: `coverage`, `per_class`, `critical`, `max_error`, `max_missed`, `max_review`
             or `confidence`, as in `Config`. The others keep their values.
         """
@@ -211,9 +209,8 @@ class Model:
             warn(f"{table.is_queued.sum()} rows from a queue were left out of calibration.")
             table = table.take(~table.is_queued)
         contents, splits = self._contents, np.array(table.splits)
-        wanted = next(
-            (rows for rows in (splits == "validation", splits != "test") if rows.any()), True
-        )
+        held_out = np.isin(splits, ("validation", "")) & ("validation" in splits)
+        wanted = next((rows for rows in (held_out, splits != "test") if rows.any()), True)
         wanted &= table.annotated[:, contents.scorer.recipe.headline].any(-1)
         seen = wanted & np.isin(item_hashes(table), np.r_[contents.trained_on, contents.chose_on])
         if not (wanted & ~seen).any():

@@ -44,6 +44,9 @@ def test_newer_rows_can_meet_a_need_that_the_stored_ones_cannot(default_model, f
         strict = default_model.calibrate(max_error=0.01)
     assert "trust" not in strict.predict(fresh).action
     assert "trust" in strict.calibrate(fresh).predict(fresh).action
+    unsplit = [row | {"split": None} for row in synthetic_rows(8, 40, 0, 0)]
+    both = default_model.calibrate(unsplit + synthetic_rows(9, 9, 30, 9), max_review=0.5)
+    assert both.promises[0].rows == 70
     with pytest.raises(cj.CredalError, match="--critical"):
         default_model.calibrate(max_missed=0.1)
     with pytest.raises(cj.CredalError, match="cannot change 'epochs'"):

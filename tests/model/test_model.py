@@ -225,6 +225,16 @@ def test_twenty_rows_of_multi_label_data_are_cross_fitted():
     assert "only 20 training rows" in model.notes[0]
     result = quietly(model.evaluate, data, resamples=5)
     assert (result["accuracy"].value, result["concept_accuracy"].n) == (None, 60)
+    assert result["trusted_share"].n == 20
+    asked = row.ask_about
+    assert asked == min(
+        row.concepts, key=lambda name: max(row.concepts[name].probabilities.values())
+    )
+    after = model.predict(data).correct({asked: "yes"})[0]
+    assert (after.concepts[asked].label, after.risk < row.risk) == ("yes", True)
+    (queued,) = model.select([np.ones(8)], "review", 1)
+    assert (queued["predicted"], sorted(queued["doubt_between"])) == (None, ["no", "yes"])
+    assert not quietly(model.calibrate, max_error=0.05).promises[0].met
 
 
 def test_the_papers_options_train(table):
