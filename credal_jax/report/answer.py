@@ -82,9 +82,9 @@ def promises(result: Evaluation) -> list[tuple[str, bool]]:
         if rate is not None and promise.need == "max_review":
             rate = 1 - rate
         over = rate is not None and rate > promise.limit
-        here = "" if rate is None else f" On these items it is {percent(rate)}"
-        ending = ", which is over the limit." if over else "." * bool(here)
-        found.append((f"{promise}{here}{ending}", promise.met and not over))
+        ending = ", which is over the limit." if over else "."
+        here = "" if rate is None else f" On these items it is {percent(float(rate))}{ending}"
+        found.append((f"{promise}{here}", promise.met and not over))
     return found
 
 
