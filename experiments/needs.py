@@ -3,6 +3,7 @@
 python -m experiments.needs --model=FOLDER --need=max_error=0.05 --out=FILE.json
 """
 
+import dataclasses
 import warnings
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,8 @@ def _errors(model: cj.Model, table: cj.VoteTable) -> dict[str, np.ndarray]:
 def main() -> None:
     warnings.simplefilter("ignore", cj.CredalWarning)
     table, models = as_table(DATA.value).split(SPLIT.value), list(map(cj.load, MODEL.value))
+    if table.texts is not None and models[0]._contents.encoder is None:  # Fitted on pooled vectors.
+        table = dataclasses.replace(table, texts=None, features=cj.embed(table.texts))
     foreign, needs = foreign_texts() if FOREIGN.value else [], {}
     for need in ["", *NEED.value]:
         settings = parse(DECIDING, [f"--{one}" for one in need.split("+") if one])[1]

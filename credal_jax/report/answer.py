@@ -69,7 +69,7 @@ def verdict(result: Evaluation) -> tuple[str, str]:
         most = float(upper_bound(0, rate.n, 0.975))
         rate = rate._replace(low=0.0, high=most)
     return (
-        f"{headline}, with {percent(rate.value)} errors among them.",
+        f"{headline}, with {percent(count / rate.n)} errors among them.",
         f"{counted} Of {checked}, {count:,} {verb} {wrong}{_range(rate)}. {overall}",
     )
 
