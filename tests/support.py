@@ -89,6 +89,8 @@ def finish(process, status=0):
 
 def run_launcher(name, folder, *flags, **environment):
     """A launcher's result and its log."""
+    # A tiny run is nearly all compilation, which is quicker without optimising.
+    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = 1
     out = folder / "result.json"
     _, log = finish(start("-m", f"experiments.{name}", f"--out={out}", *flags, **environment))
     return json.loads(out.read_text()), log

@@ -135,7 +135,8 @@ class Model:
         model = self if critical is None else self.calibrate(critical=critical)
         predictions = model._predict(table, model._features(table))
         calibration = model._contents.calibration
-        cautions = self._if_seen(table) + calibration.drift_warnings(predictions._evidence)
+        # Rows that it was fitted on score differently, and that is no drift.
+        cautions = self._if_seen(table) or calibration.drift_warnings(predictions._evidence)
         for caution in cautions:
             warn(caution)
         result = evaluate(

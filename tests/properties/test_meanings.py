@@ -55,7 +55,9 @@ def test_label_noise_raises_aleatoric_and_not_epistemic(probe, clean):
 
 def test_withholding_a_region_raises_epistemic_and_not_aleatoric(probe, clean):
     x, region = probe
-    blind = fitted(withheld=[WATCHED]).predict(x)
+    model = fitted(withheld=[WATCHED])
+    with pytest.warns(cj.CredalWarning, match="drifted"):
+        blind = model.predict(x)
     assert blind.epistemic[region].mean() > 2 * clean.epistemic[region].mean()
     assert blind.aleatoric[region].mean() < clean.aleatoric[region].mean() + 0.06
     assert np.isin(blind.action[region], ["data", "abstain"]).mean() > 0.95
