@@ -57,7 +57,7 @@ _CLAIMS = (
         "That needs supervision on H",
         "0.28 without",
         "{ablations no_aleatoric_supervision concepts} without",
-        "Yes for this head, though a soft-label classifier needs none.",
+        "Yes, for this head. A soft-label classifier tracks H without it.",
     ),
     (
         "EU finds errors better than the baselines'",
@@ -89,7 +89,7 @@ _CLAIMS = (
         "So does a trainable encoder",
         "0.68 against 0.09",
         "{encoders trainable_encoder both} against {encoders unchanged both}",
-        "ENCODER_VERDICT",
+        "In that direction, within noise, in one short run",
     ),
     (
         "The KL alone gives no useful EU",
@@ -121,7 +121,7 @@ _CLAIMS = (
         "0.79 with RoBERTa-large, against 0.74",
         "{encoders unchanged_on_FacebookAI/roberta-large concepts} against {encoders unchanged "
         "concepts}",
-        "LARGE_VERDICT",
+        "Hardly, on the small `train_exclusive`",
     ),
 )
 
