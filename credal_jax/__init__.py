@@ -13,11 +13,14 @@ if TYPE_CHECKING:
     from credal_jax.data.benchmarks import load_benchmark
     from credal_jax.data.read import read_votes
     from credal_jax.data.table import VoteTable
-    from credal_jax.encoders.encoder import embed
+    from credal_jax.encoders.embedding import embed
     from credal_jax.errors import CredalError, CredalWarning
     from credal_jax.evaluation.evaluate import evaluate
     from credal_jax.evaluation.result import Evaluation
-    from credal_jax.model import Model, Prediction, Predictions, Queue, fit, load
+    from credal_jax.model.fitting import fit, fit_seeds
+    from credal_jax.model.model import Model, load
+    from credal_jax.model.predictions import Prediction, Predictions, SlotPrediction
+    from credal_jax.model.queues import Queue
     from credal_jax.report.page import write_report
 
 __all__ = [
@@ -29,10 +32,12 @@ __all__ = [
     "Prediction",
     "Predictions",
     "Queue",
+    "SlotPrediction",
     "VoteTable",
     "embed",
     "evaluate",
     "fit",
+    "fit_seeds",
     "load",
     "load_benchmark",
     "read_votes",
@@ -44,11 +49,14 @@ _HOMES = {
     "data.benchmarks": ("load_benchmark",),
     "data.read": ("read_votes",),
     "data.table": ("VoteTable",),
-    "encoders.encoder": ("embed",),
+    "encoders.embedding": ("embed",),
     "errors": ("CredalError", "CredalWarning"),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.result": ("Evaluation",),
-    "model": ("Model", "Prediction", "Predictions", "Queue", "fit", "load"),
+    "model.fitting": ("fit", "fit_seeds"),
+    "model.model": ("Model", "load"),
+    "model.predictions": ("Prediction", "Predictions", "SlotPrediction"),
+    "model.queues": ("Queue",),
     "report.page": ("write_report",),
 }
 _PUBLIC_MODULES = (

@@ -1,6 +1,7 @@
-"""Progress bars on stderr."""
+"""Progress bars and messages on stderr."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
@@ -11,6 +12,10 @@ from rich.progress import (
     TextColumn,
     TimeRemainingColumn,
 )
+
+
+def say(message: object) -> None:
+    print(message, file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from credal_jax.errors import CredalError
 __all__ = ["Config"]
 
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
-DEFAULT_MAX_LENGTH = 256
+ENCODING = ("encoder", "max_length", "precision", "states")
 # The settings that a fitted model can change, since they need no training.
 DECIDING = (
     *("coverage", "per_class", "critical"),
@@ -31,7 +31,11 @@ class Config:
     preset: str = _setting("default", "Which model to fit.", "default", "paper")
     seed: int = _setting(0, "Decides initialisation, order and dropout.", 0, 2**31 - 1)
     encoder: str = _setting(DEFAULT_ENCODER, "A hub id or a folder.")
-    max_length: int = _setting(DEFAULT_MAX_LENGTH, "Texts are cut to this many tokens.", 8, 8192)
+    max_length: int = _setting(256, "Texts are cut to this many tokens.", 8, 8192)
+    precision: str = _setting("float32", "Of the encoder's products.", "float32", "bfloat16")
+    states: str = _setting(
+        "tokens", "What is kept of a text. Pooled needs less disk.", "tokens", "pooled"
+    )
     bottleneck: str = _setting(
         "open", "Whether the label may also bypass the concepts.", "open", "strict"
     )

@@ -18,7 +18,7 @@ from credal_jax.cli.flags import SETTINGS, parse
 from credal_jax.data.given import as_table
 from credal_jax.data.joining import join_tables
 from credal_jax.data.table import group_draws
-from credal_jax.training.batches import Rows
+from credal_jax.encoders.features import Rows
 from experiments import plots
 from experiments.record import curve_over_seeds, gains, launch, write_result
 from experiments.runs import RUNS, data_digest, files_digest, once

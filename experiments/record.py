@@ -17,6 +17,7 @@ from absl import app, flags, logging
 from scipy import stats
 
 from credal_jax._atomic import replacing
+from credal_jax._caches import keep_compiled_code
 from credal_jax.errors import CredalError
 from credal_jax.evaluation.intervals import Figure
 
@@ -99,6 +100,7 @@ def launch(main: Callable[[], None]) -> None:
     def run(arguments: list[str]) -> None:
         if arguments[1:]:
             raise app.UsageError(f"Unexpected arguments {arguments[1:]}.", 2)
+        keep_compiled_code()
         try:
             main()
         except CredalError as error:

@@ -17,14 +17,17 @@ from credal_jax.baselines.families import Family, FamilyObjective, Outputs, Tria
 from credal_jax.baselines.networks import CandidateNetwork, PooledNetwork, TokenNetwork
 from credal_jax.config import Config
 from credal_jax.data.table import VoteTable, class_mask
-from credal_jax.encoders.features import Features
+from credal_jax.encoders.features import Features, Rows
 from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
-from credal_jax.training.batches import Rows, Shape, Statistics
+from credal_jax.training.batches import Shape
 from credal_jax.training.checkpoints import Checkpoint
-from credal_jax.training.loop import Material, train_stage
+from credal_jax.training.course import train_stage
+from credal_jax.training.loop import Material
 from credal_jax.training.objectives import targets_of
-from credal_jax.training.stages import initialise, map_rows
+from credal_jax.training.running import run_networks
+from credal_jax.training.stages import initialise
+from credal_jax.training.statistics import MeanTokens, Statistics
 
 Result = TypeVar("Result")
 
@@ -74,14 +77,13 @@ class Bench:
 
     @functools.cached_property
     def vectors(self) -> Float[np.ndarray, "items width"]:
-        mean = self.features.mean
-        statistics = Statistics.of(list(mean[:, None]), self.train)
-        return np.asarray((mean - statistics.mean) / statistics.scale)
+        pooled = self.features.pooled
+        return MeanTokens(pooled, Statistics.of(pooled, self.train))[:]
 
     @functools.cached_property
     def material(self) -> Material:
-        tokens = (self.features.pooled() if self.level == "pooled" else self.features).tokens
-        shape = Shape.of(tokens, self.config.batch_size)
+        tokens = self.features.pooled if self.level == "pooled" else self.features.tokens
+        shape = Shape.of(tokens.lengths, self.config.batch_size)
         return Material(tokens, Statistics.of(tokens, self.train), shape, targets_of(self.table))
 
     def shared(self, key: Hashable, make: Callable[[], Result]) -> Result:
@@ -140,30 +142,17 @@ class Bench:
     def apply(
         self, network: nn.Module, variables: PyTree, rows: Rows, key: Array | None = None
     ) -> Outputs:
-        material, own = self.material, jax.device_put(variables)
-        batch = functools.partial(_apply, network, own, material.statistics, key)
-        outputs: Outputs = map_rows(batch, material.tokens, rows, material.shape)
-        return outputs
+        own, name = self.material, "network"
+        arguments = {name: network}, {name: variables}, own.statistics, own.tokens, rows
+        return np.asarray(run_networks(*arguments, shape=own.shape, key=key)[name].mean(1))
 
     def fit(
         self, family: Family, config: Config, material: Material, train: Rows, title: str
     ) -> PyTree:
         """Trains a network afresh. `config.beta` is the multiple of the family's penalty."""
-        objective, start = (
-            FamilyObjective(family, self.network(family)),
-            self._start(family, config),
-        )
-        rows = train, self.validation
-        trained = train_stage(
-            objective,
-            config,
-            {"mean": start},
-            material,
-            *rows,
-            Checkpoint(None),
-            f"{title}, epochs",
-        )
-        return trained["mean"]
+        objective = FamilyObjective(family, self.network(family))
+        start, rows = {"mean": self._start(family, config)}, (train, self.validation)
+        return train_stage(objective, config, start, material, *rows, f"{title}, epochs")["mean"]
 
     def _start(self, family: Family, config: Config) -> PyTree:
         first = self.material.tokens[0].astype(np.float32)
@@ -190,12 +179,3 @@ class Bench:
             return variables
 
         return self.shared(name, make)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(
-    network: nn.Module, variables: PyTree, statistics: Statistics, key: Array | None, batch: Inputs
-) -> Array:
-    rngs = {} if key is None else {"dropout": key}
-    raw: Any = network.apply(variables, statistics.standardise(batch), rngs=rngs)
-    return raw.mean(1)

@@ -18,7 +18,7 @@ from credal_jax.baselines.bench import Bench
 from credal_jax.baselines.estimate import Estimate
 from credal_jax.baselines.families import Family, Outputs, Real
 from credal_jax.baselines.networks import Raw
-from credal_jax.training.batches import Rows
+from credal_jax.encoders.features import Rows
 from credal_jax.votes import vote_shares
 
 ByClass = Float[Array, "*batch classes"]

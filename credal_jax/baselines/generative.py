@@ -15,8 +15,8 @@ from scipy import special, stats
 from credal_jax._progress import progress
 from credal_jax.baselines.bench import Bench
 from credal_jax.baselines.estimate import Estimate, entropy
+from credal_jax.encoders.features import Rows
 from credal_jax.errors import CredalError
-from credal_jax.training.batches import Rows
 
 _SAMPLES = 10
 _LONGEST_ANSWER = 12

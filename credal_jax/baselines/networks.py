@@ -33,7 +33,7 @@ class PooledNetwork(Pooled):
 
     @nn.compact
     def __call__(self, inputs: Inputs) -> Raw:
-        return self._mlp(inputs, 0, 0, *_sizes(self.classes, self.per_class))[:, None]
+        return self._mlp(inputs, *_sizes(self.classes, self.per_class))[:, None]
 
 
 class CandidateNetwork(nn.Module):

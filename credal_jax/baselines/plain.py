@@ -6,8 +6,8 @@ from jaxtyping import Float
 from credal_jax.baselines.bench import Bench
 from credal_jax.baselines.estimate import Estimate, entropy
 from credal_jax.baselines.families import CLASSIFIER, REGRESSOR
+from credal_jax.encoders.features import Rows
 from credal_jax.errors import CredalError
-from credal_jax.training.batches import Rows
 
 
 def max_probability(bench: Bench, seed: int, rows: Rows) -> Estimate:

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from credal_jax.baselines.bench import Bench
 from credal_jax.baselines.estimate import Estimate
 from credal_jax.baselines.families import CLASSIFIER
-from credal_jax.training.batches import Rows
+from credal_jax.encoders.features import Rows
 from credal_jax.training.plan import fold_numbers
 
 Probabilities = Float[np.ndarray, "rows slots classes"]

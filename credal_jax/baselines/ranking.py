@@ -10,7 +10,7 @@ from credal_jax.data.benchmarks.questions import Question
 from credal_jax.data.counting import content_digest
 from credal_jax.data.table import LABEL, Slot, VoteTable, group_draws
 from credal_jax.encoders.encoder import Encoder
-from credal_jax.encoders.features import Features
+from credal_jax.encoders.features import Features, Ragged
 from credal_jax.errors import CredalError
 from credal_jax.training.plan import fold_numbers
 
@@ -76,5 +76,6 @@ def ranking_folds(table: VoteTable, encoder: Encoder) -> Iterator[tuple[VoteTabl
         seen = vectors[np.unique(places[splits == "train"])]
         reduce = PCA(min(_WIDTH, *seen.shape), svd_solver="covariance_eigh").fit(seen)
         tokens = reduce.transform(vectors).astype(np.float32)[places]
-        features = Features(tokens[:, 0], tokens[:, 0], list(tokens), [()] * len(table))
+        questions = Ragged.of_vectors(tokens[:, 0])
+        features = Features(questions, questions, Ragged.of(list(tokens)), [()] * len(table))
         yield dataclasses.replace(table, splits=splits.tolist()), features

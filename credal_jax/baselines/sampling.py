@@ -10,7 +10,7 @@ from credal_jax import perclass
 from credal_jax.baselines.bench import Bench
 from credal_jax.baselines.estimate import Estimate, entropy
 from credal_jax.baselines.families import CLASSIFIER
-from credal_jax.training.batches import Rows
+from credal_jax.encoders.features import Rows
 
 Samples = Float[np.ndarray, "samples rows slots classes"]
 Spread = Literal["information", "variance", "sum_of_c"]

@@ -5,17 +5,19 @@ import contextlib
 import json as json_format
 import os
 import shutil
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import credal_jax as cj
 from credal_jax._atomic import check_writable, replacing
+from credal_jax._progress import say
 from credal_jax.cli.flags import COLUMNS, parse_classes
-from credal_jax.config import DECIDING, DEFAULT_ENCODER, DEFAULT_MAX_LENGTH
+from credal_jax.config import DECIDING, Config
+from credal_jax.data.benchmarks import is_benchmark
 from credal_jax.data.given import as_table
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.prediction_files import check_suffix
+from credal_jax.data.prediction_files import check_suffix, write_rows
 from credal_jax.data.queue_files import SUFFIXES
 from credal_jax.errors import CredalError
 
@@ -23,15 +25,18 @@ if TYPE_CHECKING:
     from credal_jax import Model, VoteTable
 
 
-def _say(message: object) -> None:
-    print(message, file=sys.stderr)
-
-
 def _read(data: tuple[str, ...], flags: dict[str, Any], **how: Any) -> "VoteTable":
     """Takes the flags about reading out of `flags`."""
     options = ReadOptions.of(**{name: flags.pop(name) for name in COLUMNS if name in flags})
     classes = parse_classes(flags.pop("classes", ()))
     return as_table(data[0] if len(data) == 1 else data, options, classes=classes, **how)
+
+
+def _source(data: tuple[str, ...]) -> Any:
+    """As a model's methods take it, to which a list of strings is texts."""
+    if len(data) == 1:  # It may be a benchmark or a hub id, but it is no text to predict.
+        return Path(data[0]) if " " in data[0] else data[0]
+    return [name if is_benchmark(name) else Path(name) for name in data]
 
 
 def _deciding(flags: dict[str, Any]) -> dict[str, Any]:
@@ -48,7 +53,7 @@ def _promising(model: "Model") -> "Model":
     """A need that cannot be met has been warned of already."""
     for promise in model.promises:
         if promise.met:
-            _say(promise)
+            say(promise)
     return model
 
 
@@ -86,16 +91,16 @@ def inspect(*data: str, **flags: Any) -> None:
     print(_read(data, flags))
 
 
-def embed(
-    *data: str, encoder: str = DEFAULT_ENCODER, max_length: int = DEFAULT_MAX_LENGTH, **flags: Any
-) -> None:
-    from credal_jax.encoders.cache import cache_root
+def embed(*data: str, **flags: Any) -> None:
+    from credal_jax._caches import cache_root, keep_compiled_code
+    from credal_jax.encoders.encoder import Encoder
 
     table = _read(data, flags, votes=False)
     if table.texts is None:
         raise CredalError(f"{data[0]} has features already, so there is nothing to embed.")
-    cj.embed(table.texts, encoder, max_length=max_length)
-    _say(f"The features of {len(table)} texts are in {cache_root()}.")
+    keep_compiled_code()
+    Encoder.of(Config(**flags)).encode(table.texts)
+    say(f"The features of {len(table)} texts are in {cache_root()}.")
 
 
 def fit(*data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
@@ -103,7 +108,7 @@ def fit(*data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
 
     check_target(Path(out), overwrite)
     table = _read(data, flags)
-    _say(table)
+    say(table)
     progress = Path(f"{os.path.abspath(out)}.progress")
     model = _promising(cj.fit(table, checkpoints=progress, **flags))
     model.save(out, overwrite=overwrite)
@@ -111,7 +116,7 @@ def fit(*data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
         shutil.rmtree(run, ignore_errors=True)
     with contextlib.suppress(OSError):
         progress.rmdir()
-    _say(f"Saved model {model.id} to {out}.")
+    say(f"Saved model {model.id} to {out}.")
 
 
 def calibrate(path: str, *data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
@@ -125,7 +130,7 @@ def calibrate(path: str, *data: str, out: str, overwrite: bool = False, **flags:
     table = _read(data, flags, remembered=model.columns) if data else None
     model = _promising(model.calibrate(table, **changes))
     model.save(out, overwrite=overwrite)
-    _say(f"Saved model {model.id} to {out}.")
+    say(f"Saved model {model.id} to {out}.")
 
 
 def select(
@@ -134,13 +139,12 @@ def select(
     check_suffix(out, SUFFIXES)
     _check_outputs((path, *data), out=out, label_config=label_config)
     model, purpose = _load(path, flags), flags.pop("for")
-    source = data[0] if len(data) == 1 else list(map(Path, data))
-    queue = model.select(source, purpose, count, **flags)
+    queue = model.select(_source(data), purpose, count, **flags)
     queue.save(out)
     if label_config:
         with replacing(Path(label_config)) as draft:
             draft.write_text(queue.label_config(), encoding="utf-8")
-    _say(f"Wrote {len(queue)} items to {out}. Once it is labelled, fit on it beside your old data.")
+    say(f"Wrote {len(queue)} items to {out}. Once it is labelled, fit on it beside your old data.")
 
 
 def predict(
@@ -151,21 +155,35 @@ def predict(
     corrections: str | None = None,
     **flags: Any,
 ) -> None:
+    from credal_jax import _hosts
+
     check_suffix(out)
     _check_outputs((path, *data, corrections), out=out)
     pairs = [entry.partition("=") for entry in flags.pop("set", ())]
     if not all(name and value for name, _, value in pairs):
         raise CredalError("--set takes CONCEPT=CLASS, as in --set=service=unknown.")
-    model = _load(path, flags)
-    table = _read(data, flags, remembered=model.columns, votes=False)
-    if split != "all" and not len(table := table.split(split)):
-        raise CredalError(f"--split: {data[0]} has no {split} rows.")
-    predictions = model.predict(table)
-    if pairs or corrections:
-        predictions = predictions.correct(corrections, **{name: value for name, _, value in pairs})
-    predictions.save(out)
-    counts = collections.Counter(predictions.action.tolist()).most_common()
-    _say(f"Wrote {len(predictions)} rows to {out}: {', '.join(f'{n} {a}' for a, n in counts)}.")
+    model, counts = _load(path, flags), collections.Counter[str]()
+    source = _source(data)
+    if split != "all" or corrections:  # Both are about the file as a whole.
+        table = _read(data, flags, remembered=model.columns, votes=False)
+        if split != "all" and not len(table := table.split(split)):
+            raise CredalError(f"--split: {data[0]} has no {split} rows.")
+        source = table
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for part in [model.predict(source)] if corrections else model.stream(source, **flags):
+            if pairs or corrections:
+                part = part.correct(corrections, **{name: value for name, _, value in pairs})
+            counts.update(part.action.tolist())
+            yield from (row.to_dict() for row in (part if _hosts.is_first() else ()))
+
+    with _hosts.together():
+        if _hosts.is_first():
+            write_rows(rows(), out)
+        else:  # It has no rows to write, but its devices have their part to compute.
+            list(rows())
+    actions = ", ".join(f"{count} {action}" for action, count in counts.most_common())
+    say(f"Wrote {counts.total()} rows to {out}: {actions}.")
 
 
 def evaluate(
@@ -184,13 +202,13 @@ def evaluate(
         table = _read(data, flags, remembered=model.columns, keep=flags.get("by"))
         result = model.evaluate(table, **flags)
         for note in model.notes:
-            _say(f"note: {note}")
+            say(f"note: {note}")
         if model.config.preset == "paper" and result["concept_rho_aleatoric_entropy"].n:
-            _say("note: This preset's `aleatoric` is about the concepts, so judge it per concept.")
+            say("note: This preset's `aleatoric` is about the concepts, so judge it per concept.")
     if json:
         with replacing(Path(json)) as draft:
             draft.write_text(json_format.dumps(result.to_dict(), indent=1) + "\n", encoding="utf-8")
     if report:
         cj.write_report(result, report)
-        _say(f"Wrote the report to {report}.")
+        say(f"Wrote the report to {report}.")
     print(result)

@@ -37,6 +37,10 @@ _OTHERS: dict[str, tuple[type, str]] = {
     "label_config": (str, "Also write a Label Studio interface for the queue to this XML file."),
     "set": (tuple, "Correct a concept for every item: CONCEPT=CLASS. May be repeated."),
     "corrections": (str, "A file of corrections, with an id column and one for each concept."),
+    "distributed": (bool, "Work with the other hosts of a TPU slice or a Slurm job."),
+    "coordinator": (str, "Elsewhere: HOST:PORT of process 0."),
+    "processes": (int, "With --coordinator: how many processes there are."),
+    "process": (int, "With --coordinator: this one's number, from 0."),
 }
 _PATHS = ("out", "json", "encoder", "report", "label_config", "corrections")
 

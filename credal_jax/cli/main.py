@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import credal_jax
-from credal_jax.cli import flags
-from credal_jax.config import DECIDING
+from credal_jax.cli import flags, joining
+from credal_jax.config import DECIDING, ENCODING
 from credal_jax.errors import CredalError, CredalWarning
 
 
@@ -32,12 +32,21 @@ _COMMANDS = {
     "fit": _Command(
         "DATA... --out=MODEL",
         "Train and calibrate a model.",
-        ("out", "overwrite", *flags.SETTINGS, *_READING),
+        ("out", "overwrite", *flags.SETTINGS, *_READING, *joining.FLAGS),
     ),
     "predict": _Command(
         "MODEL DATA... --out=FILE",
         "Write a row for each item: .jsonl, .csv or .parquet.",
-        ("out", "split", "set", "corrections", "encoder", *DECIDING, *flags.COLUMNS),
+        (
+            "out",
+            "split",
+            "set",
+            "corrections",
+            "encoder",
+            *DECIDING,
+            *flags.COLUMNS,
+            *joining.FLAGS,
+        ),
     ),
     "select": _Command(
         "MODEL DATA... --for=data|review --count=N --out=FILE",
@@ -57,7 +66,7 @@ _COMMANDS = {
     "embed": _Command(
         "DATA...",
         "Fill the feature cache, for both presets.",
-        ("encoder", "max_length", *flags.COLUMNS),
+        (*ENCODING, *flags.COLUMNS, *joining.FLAGS),
     ),
 }
 
@@ -108,6 +117,7 @@ def _run(arguments: list[str]) -> None:
             raise CredalError(f"Usage: credal-jax {name} {command.usage}".strip())
         from credal_jax.cli import commands
 
+        joining.join_hosts(given)
         getattr(commands, name)(*positional, **given)
 
 

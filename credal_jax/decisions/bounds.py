@@ -1,9 +1,9 @@
 """How far a threshold may go while a rate stays under its limit, with a stated confidence."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 from numpy.typing import ArrayLike
-from scipy import stats
 
 Counts = Float[np.ndarray, " steps"]
 
@@ -15,7 +15,9 @@ def upper_bound(events: ArrayLike, trials: ArrayLike, confidence: ArrayLike) -> 
     0.0495
     """
     events, rest = np.asarray(events, float), np.subtract(trials, events)
-    return np.where(rest > 0, stats.beta.ppf(confidence, events + 1, np.maximum(rest, 1e-9)), 1.0)
+    return np.where(
+        rest > 0, scipy.stats.beta.ppf(confidence, events + 1, np.maximum(rest, 1e-9)), 1.0
+    )
 
 
 def fewest_trials(limit: float, confidence: float) -> int:
@@ -41,7 +43,7 @@ def last_safe_step(events: Counts, trials: Counts, limit: float, confidence: flo
     first = min(fewest_trials(limit, 1 - (1 - confidence) / 4), trials[-1])
     grants = np.unique(np.searchsorted(trials, first * 2.0 ** np.arange(40)))
     grants = grants[grants < len(trials)]
-    chances = stats.beta.sf(limit, events + 1, np.maximum(trials - events, 1e-9))
+    chances = scipy.stats.beta.sf(limit, events + 1, np.maximum(trials - events, 1e-9))
     best, allowance = -1, 0.0
     for start, end in zip(grants, [*grants[1:], len(trials)], strict=True):
         allowance += (1 - confidence) / len(grants)

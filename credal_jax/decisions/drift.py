@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import stats
 
 Scores = Mapping[str, Float[np.ndarray, " rows"]]
 
@@ -22,7 +22,7 @@ def drift(reference: Scores, new: Scores) -> list[str]:
         known = reference[name]
         if min(len(scores), len(known)) < _FEWEST_ROWS:
             continue
-        test = stats.ks_2samp(known, scores, method="asymp")
+        test = scipy.stats.ks_2samp(known, scores, method="asymp")
         top = np.quantile(known, 1 - _TAIL, method="higher")
         above = [[int((x > top).sum()), int((x <= top).sum())] for x in (scores, known)]
         share = above[0][0] / len(scores)
@@ -31,6 +31,6 @@ def drift(reference: Scores, new: Scores) -> list[str]:
                 f"{name} is {'higher' if test.statistic_sign > 0 else 'lower'} (median "
                 f"{np.median(scores):.2f} against {np.median(known):.2f})"
             )
-        elif share > _HEAVY_TAIL and stats.fisher_exact(above, "greater").pvalue < _CHANCE:
+        elif share > _HEAVY_TAIL and scipy.stats.fisher_exact(above, "greater").pvalue < _CHANCE:
             found.append(f"{share:.0%} of the rows are in what was the top 1% of {name}")
     return found

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from credal_jax._masking import ABSENT
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": lambda x: 0.5 * x * (1 + jax.lax.erf(x * 0.5**0.5)),
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
@@ -47,29 +49,60 @@ class Rows(NamedTuple):
     segments: Int[Array, "rows length"]
 
 
+class _Dense(nn.Module):
+    outputs: int
+    dtype: str
+
+    @nn.compact
+    def __call__(
+        self, x: Float[Array, "rows length inputs"]
+    ) -> Float[Array, "rows length outputs"]:
+        kernel = self.param("kernel", nn.initializers.zeros, (x.shape[-1], self.outputs))
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+        return _product("rti,io->rto", x, kernel, self.dtype) + bias[None, None]
+
+
+def _product(subscripts: str, a: Array, b: Array, dtype: str) -> Array:
+    """Sums in float32. Left alone, an accelerator would round float32 factors to fewer bits."""
+    return jnp.einsum(
+        subscripts,
+        a.astype(dtype),
+        b.astype(dtype),
+        precision="highest" if dtype == "float32" else "default",
+        preferred_element_type=jnp.float32,
+    )
+
+
 class _Layer(nn.Module):
     shape: Architecture
+    dtype: str
 
     @nn.compact
     def __call__(
         self, x: Float[Array, "rows length width"], visible: Bool[Array, "rows 1 length length"]
     ) -> Float[Array, "rows length width"]:
-        shape = self.shape
+        shape, dense = self.shape, functools.partial(_Dense, dtype=self.dtype)
         norm = functools.partial(nn.LayerNorm, epsilon=shape.epsilon, use_fast_variance=False)
         query, key, value = (
-            nn.Dense(shape.width, name=name)(x).reshape(*x.shape[:2], shape.heads, -1)
+            dense(shape.width, name=name)(x).reshape(*x.shape[:2], shape.heads, -1)
             for name in ("query", "key", "value")
         )
-        mixed = nn.dot_product_attention(query, key, value, mask=visible).reshape(x.shape)
-        x = norm(name="attention_norm")(x + nn.Dense(shape.width, name="attention_out")(mixed))
-        hidden = ACTIVATIONS[shape.activation](nn.Dense(shape.feed_forward, name="expand")(x))
-        return norm(name="output_norm")(x + nn.Dense(shape.width, name="contract")(hidden))
+        scores = _product("rqhd,rkhd->rhqk", query / query.shape[-1] ** 0.5, key, self.dtype)
+        weights = jax.nn.softmax(jnp.where(visible, scores, ABSENT))
+        mixed = _product("rhqk,rkhd->rqhd", weights, value, self.dtype).reshape(x.shape)
+        x = norm(name="attention_norm")(x + dense(shape.width, name="attention_out")(mixed))
+        hidden = ACTIVATIONS[shape.activation](dense(shape.feed_forward, name="expand")(x))
+        return norm(name="output_norm")(x + dense(shape.width, name="contract")(hidden))
 
 
 class Bert(nn.Module):
-    """Returns the embeddings, then the output of each layer."""
+    """Returns the embeddings, then the output of each layer.
+
+    `dtype` is that of the matrix products' factors. All else is float32.
+    """
 
     shape: Architecture
+    dtype: str = "float32"
 
     @nn.compact
     def __call__(self, rows: Rows) -> list[Float[Array, "rows length width"]]:
@@ -83,5 +116,5 @@ class Bert(nn.Module):
         states = [nn.LayerNorm(epsilon=shape.epsilon, use_fast_variance=False, name="norm")(x)]
         visible = rows.segments[:, None, :, None] == rows.segments[:, None, None, :]
         for index in range(shape.layers):
-            states.append(_Layer(shape, name=f"layer_{index}")(states[-1], visible))
+            states.append(_Layer(shape, self.dtype, name=f"layer_{index}")(states[-1], visible))
         return states

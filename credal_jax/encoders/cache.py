@@ -1,97 +1,165 @@
 """Encoded texts on disk, in shards that never change once they are written.
 
-A shard is `NAME.npy`, the float16 token states of its texts end to end, and `NAME.npz`, with each
-text's key, length, pooled vectors and checksum. The `.npz` appears last, and names are random,
-so processes can share a folder with no lock and a killed one loses only its unfinished shard.
+A shard is `NAME.tokens.npy`, the float16 token states of its texts end to end; `NAME.pooled.npy`,
+each text's mean and first vector; and `NAME.npz`, with each text's key, length and checksums. The
+`.npz` appears last, so processes can share a folder with no lock, and a killed one loses only its
+unfinished shard. A text of length 0 has its pooled vectors alone.
 """
 
-import io
-import os
-import uuid
+import errno
+import hashlib
+import shutil
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int, Shaped, UInt32
 
 from credal_jax._atomic import replacing
+from credal_jax._caches import cache_root
+from credal_jax.errors import CredalError
 
 FORMAT_VERSION = 1
+KEY = np.dtype("S16")
 
-# A mapped shard holds a file open, and there may be thousands of small ones.
-_WORTH_MAPPING = 2**22
+Keys = Shaped[np.ndarray, " texts"]
+Positions = Int[np.ndarray, " found"]
 
-
-class Entry(NamedTuple):
-    pooled: Float[np.ndarray, "2 width"]
-    tokens: Float[np.ndarray, "length width"]
-
-    def checksum(self) -> int:
-        return zlib.crc32(self.tokens.tobytes(), zlib.crc32(self.pooled.tobytes()))
+# A mapped file stays open, and there may be thousands of small ones.
+_WORTH_MAPPING = 2**20
 
 
-def cache_root() -> Path:
-    """`CREDAL_JAX_CACHE`, or a folder in the user's cache directory."""
-    if chosen := os.environ.get("CREDAL_JAX_CACHE"):
-        return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "credal_jax")
+class Shard(NamedTuple):
+    keys: Keys
+    lengths: Int[np.ndarray, " texts"]
+    pooled: Float[np.ndarray, "2*texts width"]
+    tokens: Float[np.ndarray, "tokens width"]
+
+    @property
+    def starts(self) -> Int[np.ndarray, " texts"]:
+        return self.lengths.cumsum() - self.lengths
+
+    def checksums(self, rows: Positions, tokens: bool) -> UInt32[np.ndarray, " found"]:
+        """Of some texts' token states, or else of their pooled vectors."""
+        starts = self.starts[rows] if tokens else 2 * rows
+        ends = starts + (self.lengths[rows] if tokens else 2)
+        values = self.tokens if tokens else self.pooled
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        return np.array([zlib.crc32(values[start:end].data) for start, end in spans], np.uint32)
+
+
+class _Index(NamedTuple):
+    keys: Keys
+    lengths: Int[np.ndarray, " texts"]
+    checksums: UInt32[np.ndarray, "2 texts"]
+
+
+def bytes_needed(texts: int, tokens: int, width: int) -> int:
+    return texts * (8 * width + 32) + tokens * 2 * width
 
 
 class Cache:
-    """The entries of one encoder revision and layer."""
+    """The shards of one encoder revision, layer and precision."""
 
-    def __init__(self, revision: str, layer: int) -> None:
-        self.folder = cache_root() / f"features-v{FORMAT_VERSION}" / f"{revision}-layer{layer}"
-        self._keys: dict[Path, dict[bytes, int]] = {}
+    def __init__(self, revision: str, layer: int, precision: str) -> None:
+        name = f"{revision}-layer{layer}-{precision}"
+        self.folder = cache_root() / f"features-v{FORMAT_VERSION}" / name
+        self._indices: dict[Path, _Index] = {}
+        self._sorted: tuple[np.ndarray, ...] = (np.zeros(0, KEY), *np.zeros((2, 0), int))
 
-    def get(self, keys: Iterable[bytes]) -> dict[bytes, Entry]:
-        """The entries that are stored and sound. A damaged one counts as missing."""
-        wanted, found = set(keys), {}
-        for shard in sorted(self.folder.glob("*.npz")):
+    def free_bytes(self) -> int:
+        there = next(
+            path for path in (self.folder, *self.folder.absolute().parents) if path.exists()
+        )
+        return shutil.disk_usage(there).free
+
+    def find(self, keys: Keys, tokens: bool) -> Iterator[tuple[Shard, Positions, Positions]]:
+        """Shards, with the positions of the keys that each serves, and their rows in it.
+
+        A damaged entry counts as missing, and so does one with no token states if they are wanted.
+        """
+        self._refresh()
+        (known, owners, rows), files = self._sorted, list(self._indices)
+        at, end = (np.searchsorted(known, keys, side) for side in ("left", "right"))
+        while (waiting := np.flatnonzero(at < end)).size:  # Several shards may hold one key.
+            waiting = waiting[np.argsort(owners[at[waiting]], kind="stable")]
+            for own in np.split(waiting, np.flatnonzero(np.diff(owners[at[waiting]])) + 1):
+                there = rows[at[own]]
+                shard, sound = self._read(files[owners[at[own[0]]]], there, tokens)
+                at[own] = np.where(sound, end[own], at[own] + 1)
+                if shard and sound.any():
+                    yield shard, own[sound], there[sound]
+
+    def put(self, shard: Shard) -> Shard:
+        """Stores a shard, and returns it as views of its files."""
+        # Named by what it holds, so that hosts which share a folder leave one copy.
+        name = hashlib.blake2b(shard.keys.tobytes() + shard.lengths.tobytes(), digest_size=16)
+        file = self.folder / f"{name.hexdigest()}.npz"
+        for part in ("tokens", "pooled"):
+            _write(file.with_suffix(f".{part}.npy"), getattr(shard, part))
+        rows = np.arange(len(shard.keys))
+        checksums = [shard.checksums(rows, tokens) for tokens in (False, True)]
+        with replacing(file) as draft, draft.open("wb") as handle:
+            np.savez(handle, keys=shard.keys, lengths=shard.lengths, checksums=checksums)
+        if self._indices.pop(file, None):  # It was damaged, and has just been replaced.
+            self._sort()
+        return Shard(shard.keys, shard.lengths, *_arrays(file))
+
+    def _refresh(self) -> None:
+        count = len(self._indices)
+        for file in sorted(set(self.folder.glob("*.npz")) - self._indices.keys()):
             try:
-                found.update(self._read(shard, wanted))
+                with file.open("rb") as handle, np.load(handle) as stored:
+                    self._indices[file] = _Index(*(stored[name] for name in _Index._fields))
             except Exception:  # A damaged header can make NumPy raise almost anything.
                 continue
-        return found
+        if len(self._indices) > count:
+            self._sort()
 
-    def put(self, entries: Mapping[bytes, Entry]) -> dict[bytes, Entry]:
-        """Stores a new shard, and returns its entries as views of the file."""
-        shard = self.folder / f"{uuid.uuid4().hex}.npz"
-        values = entries.values()
-        # Given a real file, NumPy writes through C's buffer and can miss that the disk is full.
-        states = io.BytesIO()
-        np.save(states, np.concatenate([entry.tokens for entry in values]))
-        with replacing(shard.with_suffix(".npy")) as draft:
-            draft.write_bytes(states.getvalue())
-        with replacing(shard) as draft, draft.open("wb") as file:
-            np.savez(
-                file,
-                keys=np.frombuffer(b"".join(entries), np.uint8).reshape(len(entries), -1),
-                lengths=[len(entry.tokens) for entry in values],
-                pooled=[entry.pooled for entry in values],
-                checksums=np.array([entry.checksum() for entry in values], np.uint32),
-            )
-        return {**entries, **self._read(shard, set(entries))}
+    def _sort(self) -> None:
+        counts = np.array([len(index.keys) for index in self._indices.values()], int)
+        keys = np.concatenate([np.zeros(0, KEY), *(index.keys for index in self._indices.values())])
+        owners, order = np.repeat(np.arange(len(counts)), counts), np.argsort(keys)
+        self._sorted = keys[order], owners[order], order - (counts.cumsum() - counts)[owners[order]]
 
-    def _read(self, shard: Path, wanted: set[bytes]) -> dict[bytes, Entry]:
-        """Takes the keys that `shard` can serve out of `wanted`."""
-        if shard not in self._keys:
-            with shard.open("rb") as file, np.load(file) as index:
-                self._keys[shard] = {key.tobytes(): row for row, key in enumerate(index["keys"])}
-        rows = {key: self._keys[shard][key] for key in self._keys[shard].keys() & wanted}
-        if not rows:
-            return {}
-        with shard.open("rb") as file, np.load(file) as index:
-            lengths, pooled, checksums = index["lengths"], index["pooled"], index["checksums"]
-        states = shard.with_suffix(".npy")
-        mapped = states.stat().st_size > _WORTH_MAPPING
-        tokens = np.asarray(np.load(states, mmap_mode="r" if mapped else None))
-        ends, found = lengths.cumsum(), {}
-        for key, row in rows.items():
-            entry = Entry(pooled[row].copy(), tokens[ends[row] - lengths[row] : ends[row]])
-            if entry.checksum() == checksums[row]:
-                found[key] = entry
-        wanted.difference_update(found)
-        return found
+    def _read(
+        self, file: Path, rows: Positions, tokens: bool
+    ) -> tuple[Shard | None, Bool[np.ndarray, " found"]]:
+        index = self._indices[file]
+        try:
+            shard = Shard(index.keys, index.lengths, *_arrays(file))
+            sound = shard.checksums(rows, False) == index.checksums[0, rows]
+            if tokens:
+                sound &= shard.checksums(rows, True) == index.checksums[1, rows]
+                sound &= index.lengths[rows] > 0
+        except CredalError:
+            raise
+        except Exception:
+            return None, np.zeros(len(rows), bool)
+        return shard, sound
+
+
+def _write(file: Path, values: np.ndarray) -> None:
+    # Given a real file, `np.save` writes through C's buffer and can miss that the disk is full.
+    with replacing(file) as draft, draft.open("wb") as handle:
+        np.lib.format.write_array_header_1_0(
+            handle, np.lib.format.header_data_from_array_1_0(values)
+        )
+        handle.write(values.reshape(-1).view(np.uint8).data)
+
+
+def _arrays(index: Path) -> list[np.ndarray]:
+    files = [index.with_suffix(f".{part}.npy") for part in ("pooled", "tokens")]
+    try:
+        return [
+            np.asarray(np.load(file, "r" if file.stat().st_size > _WORTH_MAPPING else None))
+            for file in files
+        ]
+    except OSError as error:
+        if error.errno != errno.EMFILE:
+            raise
+        raise CredalError(
+            f"Too many files of {index.parent} are open at once. Raise the limit: ulimit -n 8192."
+        ) from error

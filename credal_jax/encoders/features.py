@@ -1,36 +1,96 @@
 """What the frozen encoder made of each item."""
 
 import dataclasses
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Float, Int
 
+Rows = Int[np.ndarray, " rows"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Ragged:
+    """Each item's vectors, as a run of rows in one of a few large arrays.
+
+    The arrays may be the cache's mapped files, which take no memory until they are read.
+    """
+
+    blocks: Sequence[Float[np.ndarray, "_vectors width"]]
+    block: Int[np.ndarray, " items"]
+    starts: Int[np.ndarray, " items"]
+    lengths: Int[np.ndarray, " items"]
+
+    @classmethod
+    def of(cls, items: Sequence[Float[np.ndarray, "_length width"]]) -> "Ragged":
+        lengths = np.array([len(item) for item in items])
+        return cls([np.concatenate(items)], 0 * lengths, lengths.cumsum() - lengths, lengths)
+
+    @classmethod
+    def of_vectors(cls, vectors: Float[np.ndarray, "items width"]) -> "Ragged":
+        """One vector for each item."""
+        rows = np.arange(len(vectors))
+        return cls([vectors], 0 * rows, rows, np.ones_like(rows))
+
+    @property
+    def width(self) -> int:
+        return self.blocks[0].shape[1]
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, item: int) -> Float[np.ndarray, "length width"]:
+        return self.blocks[self.block[item]][self.starts[item] :][: self.lengths[item]]
+
+    def __iter__(self) -> Iterator[Float[np.ndarray, "_length width"]]:
+        ends = self.starts + self.lengths
+        places = zip(self.block.tolist(), self.starts.tolist(), ends.tolist(), strict=True)
+        return (self.blocks[block][start:end] for block, start, end in places)
+
+    def take(self, rows: Rows | slice) -> "Ragged":
+        return Ragged(self.blocks, self.block[rows], self.starts[rows], self.lengths[rows])
+
+    def joined(
+        self, out: Float[np.ndarray, "vectors width"] | None = None
+    ) -> Float[np.ndarray, "vectors width"]:
+        """All vectors end to end, in memory."""
+        if not len(self) or (len(self.blocks) == 1 and self.lengths.max() == 1):
+            return self.blocks[0].take(self.starts, axis=0, out=out, mode="clip")
+        return np.concatenate(list(self), out=out)
+
+    def means(self) -> Float[np.ndarray, "items width"]:
+        if not len(self) or self.lengths.max() == 1:
+            return self.joined().astype(np.float32, copy=False)
+        return np.array([item.mean(0, np.float32) for item in self])
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Features:
-    """Pooled vectors of the last layer, and each item's token states.
+    """The last layer's mean and first vectors, and each item's token states.
 
-    `tokens` are views of the cache's files, so they take no memory until they are read.
+    Where no token states are kept, the mean vector is an item's only token.
     """
 
-    mean: Float[np.ndarray, "items width"]
-    cls: Float[np.ndarray, "items width"]
-    tokens: Sequence[Float[np.ndarray, "length width"]]
+    pooled: Ragged
+    first: Ragged
+    tokens: Ragged
     flags: Sequence[tuple[str, ...]]
 
     @classmethod
     def of_vectors(cls, vectors: Float[np.ndarray, "items width"]) -> "Features":
         """Given vectors, each treated as a text of one token."""
-        return cls(vectors, vectors, list(vectors[:, None]), [()] * len(vectors))
+        each = Ragged.of_vectors(vectors)
+        return cls(each, each, each, [()] * len(vectors))
 
     def __len__(self) -> int:
-        return len(self.mean)
+        return len(self.flags)
 
-    def pooled(self) -> "Features":
-        """The same items with the mean vector as their only token."""
-        return dataclasses.replace(self, tokens=list(self.mean[:, None]))
+    @property
+    def truncated(self) -> int:
+        return sum("truncated" in own for own in self.flags)
 
-    def take(self, rows: Int[np.ndarray, " chosen"]) -> "Features":
-        tokens, flags = [self.tokens[i] for i in rows], [self.flags[i] for i in rows]
-        return Features(self.mean[rows], self.cls[rows], tokens, flags)
+    @functools.cached_property
+    def mean(self) -> Float[np.ndarray, "items width"]:
+        """The mean vectors, in memory."""
+        return self.pooled.joined()

@@ -1,5 +1,6 @@
 """A Transformers checkpoint's configuration and tensors, in the terms of `bert.py`."""
 
+import dataclasses
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from credal_jax.encoders.bert import ACTIVATIONS, Architecture, Bert, Rows
@@ -76,12 +78,12 @@ def _architecture(config: dict[str, Any]) -> Architecture:
     )
 
 
-def read_weights(files: Sequence[Path], shape: Architecture, name: str) -> dict[str, Any]:
-    """The variables of `Bert(shape)` in float32, from one or several safetensors files."""
-    tensors = {}
+def read_weights(files: Sequence[Path], network: Bert, name: str) -> dict[str, Any]:
+    """The network's variables as NumPy arrays, from one or several safetensors files."""
+    tensors, shape = {}, network.shape
     try:
         for file in files:
-            with safe_open(file, framework="flax") as stored:
+            with safe_open(file, framework="numpy") as stored:
                 for key in stored.keys():  # noqa: SIM118 (not a mapping)
                     tensors[_plain_name(key)] = stored.get_tensor(key)
     except (SafetensorError, OSError) as error:
@@ -89,7 +91,7 @@ def read_weights(files: Sequence[Path], shape: Architecture, name: str) -> dict[
             f"The weights of encoder {name} are damaged ({error}). Download them again."
         ) from error
 
-    def fetch(path: tuple[Any, ...], expected: jax.ShapeDtypeStruct) -> jax.Array:
+    def fetch(path: tuple[Any, ...], expected: jax.ShapeDtypeStruct) -> np.ndarray:
         *module, leaf = (step.key for step in path[1:])
         key = f"{_stored_name(module, shape)}.{'bias' if leaf == 'bias' else 'weight'}"
         tensor = tensors.pop(key, None)
@@ -100,11 +102,17 @@ def read_weights(files: Sequence[Path], shape: Architecture, name: str) -> dict[
                 f"The weights of encoder {name} do not match its config.json: "
                 f"{key} is missing or has another shape."
             )
-        return tensor.astype(jnp.float32)
+        return np.asarray(tensor, jnp.dtype(network.dtype) if leaf == "kernel" else np.float32)
 
-    rows = Rows(*[jnp.zeros((1, 1), jnp.int32)] * 4)
-    template = jax.eval_shape(Bert(shape).init, jax.random.key(0), rows)
-    return dict(jax.tree_util.tree_map_with_path(fetch, template))
+    return dict(jax.tree_util.tree_map_with_path(fetch, _template(shape)))
+
+
+def _template(shape: Architecture) -> dict[str, Any]:
+    """The variables' shapes. One layer is traced, since they are all alike."""
+    rows = Rows(*[jax.ShapeDtypeStruct((1, 1), jnp.int32)] * 4)  # type: ignore[list-item]
+    one_layer = Bert(dataclasses.replace(shape, layers=1))
+    own = jax.eval_shape(lambda rows: one_layer.init(jax.random.key(0), rows), rows)["params"]
+    return {"params": own | {f"layer_{index}": own["layer_0"] for index in range(shape.layers)}}
 
 
 def _plain_name(key: str) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jaxtyping import Array, Float, Int
-from scipy import optimize, stats
 
 from credal_jax.heads.signals import real_classes
 
@@ -15,6 +15,7 @@ Variables = dict[str, Any]
 
 _RIDGE = 10.0
 _DIRECTIONS = 256
+_ROWS_AT_ONCE = 16_384
 _LEVELS = np.linspace(0, 1, 65)
 # Below the first quantile of held-out leverage nothing counts as novel; the second counts as 1.
 _NOVEL = (0.8, 0.95)
@@ -38,16 +39,20 @@ class Ignorance:
     def init(
         self,
         key: Array,
-        train: Float[np.ndarray, "rows width"],
+        train: Float[np.ndarray, "rows width"] | Any,
         counts: Float[np.ndarray, "slots classes"],
     ) -> Variables:
         """Fits the leverage to the training rows' pooled features, and each class's share of an
-        ellipsoid to the number of rows in that class. `tune` must follow."""
-        width = train.shape[1]
+        ellipsoid to the number of rows in that class. `tune` must follow.
+
+        `train` is read a slice at a time, so it may be a mapped file.
+        """
+        width = train[:1].shape[1]
         # A linear model cannot see a gap inside the data. Random waves make it a Gaussian process;
         # an encoder's features have directions enough already.
         waves = jax.random.normal(key, (width, max(1, (_DIRECTIONS - width) // 2))) * 2 / width**0.5
-        basis = np.asarray(_basis(train, waves), np.float64)
+        starts = range(0, len(train), _ROWS_AT_ONCE)
+        parts = (np.asarray(_basis(train[i : i + _ROWS_AT_ONCE], waves), float) for i in starts)
         real = real_classes(self.classes)
         rarity = np.where(real, -0.25 * np.log(counts + 1), 0)
         rarity -= (rarity.sum(-1) / real.sum(-1))[:, None]
@@ -55,7 +60,7 @@ class Ignorance:
         return _single(
             {
                 "waves": waves,
-                "whitening": _whitening(basis.T @ basis),
+                "whitening": _whitening(sum(part.T @ part for part in parts)),
                 "offset": rarity + scarcity[:, None],
             }
         )
@@ -131,17 +136,19 @@ def _single(values: Variables) -> Variables:
     return {name: np.asarray(value, np.float32) for name, value in values.items()}
 
 
+@jax.jit
 def _basis(pooled: Any, waves: Any) -> Float[Array, "items directions"]:
     phase = jnp.matmul(pooled, waves, precision="highest")
     return jnp.concatenate([pooled, jnp.cos(phase), jnp.sin(phase)], axis=-1)
 
 
 def _whitening(
-    gram: Float[np.ndarray, "directions directions"],
+    gram: Float[np.ndarray, "directions directions"] | Any,
 ) -> Float[np.ndarray, "directions directions"]:
     return np.linalg.inv(np.linalg.cholesky(gram + _RIDGE * np.eye(len(gram)))).T
 
 
+@jax.jit
 def _signs(
     variables: Variables, leverage: Any, doubt: Any, aleatoric: Any
 ) -> tuple[Float[Array, "items slots"], Float[Array, "items slots"]]:
@@ -157,11 +164,11 @@ def _unrelated_line(
     x: Float[np.ndarray, " rows"], y: Float[np.ndarray, " rows"]
 ) -> tuple[float, float]:
     """The level and slope whose residuals have median 0, and no rank correlation with x."""
-    centred = stats.rankdata(x) - (len(x) + 1) / 2
+    centred = scipy.stats.rankdata(x) - (len(x) + 1) / 2
 
     def relation(slope: float) -> float:
-        return float(centred @ stats.rankdata(y - slope * x))
+        return float(centred @ scipy.stats.rankdata(y - slope * x))
 
     crosses = relation(-_STEEPEST) > 0 > relation(_STEEPEST)
-    slope = optimize.brentq(relation, -_STEEPEST, _STEEPEST, xtol=1e-4) if crosses else 0.0
+    slope = scipy.optimize.brentq(relation, -_STEEPEST, _STEEPEST, xtol=1e-4) if crosses else 0.0
     return float(np.median(y - slope * x)), slope

@@ -1,6 +1,7 @@
 """The heads of Mukherjee et al. (2026): a projection and an MLP on the mean of the tokens."""
 
 import functools
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -15,10 +16,16 @@ from credal_jax.heads.signals import Ambiguity, Centre, Inputs, real_classes
 _LEAST_SIGMA = 1e-6
 
 
-@functools.lru_cache(4)
+@functools.lru_cache(16)
 def _basis(seed: int, index: int, width: int) -> Float[np.ndarray, "width width"]:
     q, r = np.linalg.qr(np.random.default_rng([seed, index]).normal(size=(width, width)))
     return (q * np.sign(np.diag(r))).astype(np.float32)
+
+
+def frozen_projection(head: Any, width: int) -> Float[np.ndarray, "half width"]:
+    """The projection of a `Pooled` head, or where a learned one starts."""
+    (basis, half), size = head._part, width // 2
+    return _basis(head.seed, basis, width)[half * size :][:size]
 
 
 class Pooled(nn.Module):
@@ -34,26 +41,21 @@ class Pooled(nn.Module):
     projection: str = "frozen"
     seed: int = 0
 
-    def _mlp(
-        self, inputs: Inputs, basis: int, half: int, *shape: int
-    ) -> Float[Array, "items slots *shape"]:
+    # Which orthogonal matrix the projection is taken from, and which half of it.
+    _part: ClassVar[tuple[int, int]] = (0, 0)
+
+    def _mlp(self, inputs: Inputs, *shape: int) -> Float[Array, "items slots *shape"]:
         x = inputs.mean()
         width = x.shape[-1]
         if self.projection != "none" and width > 1:
 
             def rows(*_: Array) -> Float[Array, "half width"]:
-                size = width // 2
-                return jnp.asarray(_basis(self.seed, basis, width)[half * size :][:size])
+                return jnp.asarray(frozen_projection(self, width))
 
-            learned = self.projection == "learned"
-            x = (
-                x
-                @ (
-                    self.param("projection", rows)
-                    if learned
-                    else self.variable("constants", "projection", rows).value
-                ).T
-            )
+            if self.projection == "learned":
+                x = x @ self.param("projection", rows).T
+            else:
+                x = x @ self.variable("constants", "projection", rows).value.T
         x = nn.gelu(nn.LayerNorm()(nn.Dense(self.hidden)(x)))
         x = nn.Dropout(self.dropout)(x, deterministic=not self.has_rng("dropout"))
         return nn.DenseGeneral((len(self.classes), *shape))(x)
@@ -66,7 +68,7 @@ class PooledMean(Pooled):
 
     @nn.compact
     def __call__(self, inputs: Inputs) -> Centre:
-        logits = self._mlp(inputs, 0, 0, max(self.classes))
+        logits = self._mlp(inputs, max(self.classes))
         through = jnp.zeros_like(logits[:, 0])
         if self.bottleneck:
             concepts = softmax(logits[:, 1:], real_classes(self.classes)[1:])
@@ -79,13 +81,14 @@ class PooledEpistemic(Pooled):
     """Each slot's `sigma`, or with `full` its `scale_tril`."""
 
     full: bool = False
+    _part: ClassVar[tuple[int, int]] = (1, 0)
 
     @nn.compact
     def __call__(self, inputs: Inputs) -> Float[Array, "items slots classes *classes"]:
         size = max(self.classes)
         if not self.full:
-            return jax.nn.softplus(self._mlp(inputs, 1, 0, size)) + _LEAST_SIGMA
-        raw = self._mlp(inputs, 1, 0, size, size)
+            return jax.nn.softplus(self._mlp(inputs, size)) + _LEAST_SIGMA
+        raw = self._mlp(inputs, size, size)
         # Starting near a diagonal keeps the first ellipsoids well conditioned.
         return jnp.where(
             np.eye(size, dtype=bool), jax.nn.softplus(raw) + _LEAST_SIGMA, jnp.tril(raw) / 10
@@ -95,6 +98,8 @@ class PooledEpistemic(Pooled):
 class PooledAleatoric(Pooled):
     """Each slot's expected vote entropy."""
 
+    _part: ClassVar[tuple[int, int]] = (1, 1)
+
     @nn.compact
     def __call__(self, inputs: Inputs) -> Ambiguity:
-        return Ambiguity(jax.nn.softplus(self._mlp(inputs, 1, 1))[:, None] + _LEAST_SIGMA, None)
+        return Ambiguity(jax.nn.softplus(self._mlp(inputs))[:, None] + _LEAST_SIGMA, None)

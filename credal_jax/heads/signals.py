@@ -19,9 +19,10 @@ class Inputs(NamedTuple):
     lengths: Int[Array, " items"]
 
     @classmethod
-    def of_vectors(cls, vectors: Float[Array, "items width"]) -> "Inputs":
+    def of_vectors(cls, vectors: Float[Array | np.ndarray, "items width"]) -> "Inputs":
         """One token for each item."""
-        return cls(vectors, jnp.arange(len(vectors)), jnp.ones(len(vectors), jnp.int32))
+        count = len(vectors)
+        return cls(jnp.asarray(vectors), jnp.arange(count), jnp.ones(count, jnp.int32))
 
     def total(self, values: Float[Array, "tokens *rest"]) -> Float[Array, "items *rest"]:
         """Sums over each item's tokens."""

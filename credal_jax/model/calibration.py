@@ -1,7 +1,7 @@
 """A model's calibration rows, and the policy that they give."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -44,8 +44,11 @@ class Calibration:
         scores = self._scores(self.evidence).items()
         return {name: np.percentile(x, np.arange(101)).round(6).tolist() for name, x in scores}
 
-    def drift_warnings(self, new: Evidence) -> list[str]:
-        if not (found := drift(self._scores(self.evidence), self._scores(new))):
+    def drift_warnings(self, parts: Sequence[Mapping[str, np.ndarray]]) -> list[str]:
+        """Takes the three scores of the new rows, in any number of parts."""
+        known = self._scores(self.evidence)
+        new = {name: np.concatenate([[], *(part[name] for part in parts)]) for name in known}
+        if not (found := drift(known, new)):
             return []
         return [
             f"These rows have drifted from the calibration rows: {'; '.join(found)}. Risk, label "

@@ -4,27 +4,39 @@ import dataclasses
 import hashlib
 import operator
 import os
+from collections.abc import Callable, Iterable
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 import credal_jax
+from credal_jax import _hosts
+from credal_jax._caches import keep_compiled_code
+from credal_jax._progress import progress
 from credal_jax.config import DEFAULT_ENCODER, Config
 from credal_jax.data.given import as_table
 from credal_jax.data.names import listed
 from credal_jax.data.table import LABEL, VoteTable, regroup_classes
 from credal_jax.encoders.encoder import Encoder
+from credal_jax.encoders.features import Features
 from credal_jax.errors import CredalError, warn
 from credal_jax.model.calibration import Calibration, critical_classes, outcomes_of
 from credal_jax.model.contents import Contents, item_hashes
 from credal_jax.model.diagnostics import diagnose
-from credal_jax.model.groups import fit_groups
+from credal_jax.model.groups import fit_groups, material_of
 from credal_jax.model.model import Model, features_of
+from credal_jax.model.scorer import Scorer
 from credal_jax.training.objectives import targets_of
-from credal_jax.training.plan import make_plan
+from credal_jax.training.plan import Plan, make_plan
 from credal_jax.training.recipe import Recipe
+
+Result = TypeVar("Result")
+
+_MOST_THREADS = 8
 
 
 def fit(
@@ -46,49 +58,83 @@ def fit(
       checkpoints: A folder to keep progress in. A killed fit that is run again resumes from it.
       **settings: Any other field of `Config`, such as `coverage=0.95` or `bottleneck="strict"`.
     """
-    config = Config.of(preset, seed=seed, encoder=os.fspath(encoder), **settings)
+    (model,) = fit_seeds(data, preset, [seed], encoder=encoder, checkpoints=checkpoints, **settings)
+    return model
+
+
+def fit_seeds(
+    data: Any,
+    preset: str = "default",
+    seeds: Iterable[int] = range(5),
+    *,
+    encoder: str | os.PathLike[str] = DEFAULT_ENCODER,
+    checkpoints: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> list[Model]:
+    """The model that `fit` would give for each of `seeds`, in less time.
+
+    The fits share their features and compiled code. On a single device they run side by side.
+    """
+    if "seed" in settings or not isinstance(seeds, Iterable) or not (seeds := list(seeds)):
+        raise CredalError("Give the seeds as a list, such as seeds=[0, 1, 2].")
+    configs = [Config.of(preset, seed=s, encoder=os.fspath(encoder), **settings) for s in seeds]
+    keep_compiled_code()
     table = _learnable(as_table(data))
-    recipe = Recipe.of(config, table.slots)
+    recipes = [Recipe.of(config, table.slots) for config in configs]
+    recipe, config = recipes[0], configs[0]
     if config.bottleneck == "strict" and not recipe.paper and not recipe.has_bottleneck:
         raise CredalError("--bottleneck=strict needs a label and concepts. See --concepts.")
     critical_classes(config, table.slots)  # A mistyped class should not cost a whole fit.
     plan = make_plan(table.groups, np.array(table.splits) == "validation", table.is_queued)
-    frozen = None if table.texts is None else Encoder.open(config.encoder, config.max_length)
-    features = features_of(table, frozen, always_store=True)
-    folder = (
-        Path(checkpoints, _fingerprint(recipe, table, frozen)).expanduser() if checkpoints else None
-    )
-    scorer, outputs = fit_groups(
-        recipe, features, targets_of(table), list(table.groups), plan, folder
-    )
+    with _hosts.together():
+        frozen = None if table.texts is None else Encoder.of(config)
+    hashes = item_hashes(table)
+    job = _fingerprint(table, hashes, frozen)
+    _hosts.check_same(f"{job} {configs} {checkpoints is None}", "data, settings and version")
+    features = features_of(table, frozen)
+    material = material_of(recipe, features, targets_of(table), plan)
+    seen = [np.unique(hashes[rows]) for rows in (plan.train, plan.choose, plan.calibrate)]
 
-    held_out = np.union1d(plan.choose, plan.calibrate)
-    scores = scorer.scores(jax.tree.map(operator.itemgetter(held_out), outputs))
-    own = np.searchsorted(held_out, plan.calibrate)
-    evidence = scorer.evidence(
-        jax.tree.map(operator.itemgetter(own), scores), features.take(plan.calibrate).flags
-    )
-    outcomes = outcomes_of(recipe, table.votes[plan.calibrate])
-    calibration = Calibration.fit(evidence, outcomes, config, table.slots)
+    def trained(recipe: Recipe) -> tuple[Scorer, dict[str, PyTree]]:
+        name = hashlib.sha256(f"{job} {recipe}".encode()).hexdigest()[:16]
+        folder = Path(checkpoints, name).expanduser() if checkpoints else None
+        return fit_groups(recipe, material, list(table.groups), plan, folder, len(recipes) == 1)
+
+    models = []
+    for scorer, outputs in _side_by_side(trained, recipes):
+        calibration, notes = _calibrated(scorer, outputs, table, plan, features)
+        parts = table.slots, table.options, frozen, scorer, calibration
+        models.append(Model(Contents(*parts, seen[0], seen[1], seen[2], notes)))
+    return models
+
+
+def _side_by_side(work: Callable[[Recipe], Result], recipes: list[Recipe]) -> list[Result]:
+    """A head's steps are too small to fill a device, so several fits can share one."""
+    if len(recipes) == 1:
+        return [work(recipes[0])]
+    # Devices that wait for each other must start their work in one order.
+    threads = 1 if jax.device_count() > 1 else min(len(recipes), _MOST_THREADS)
+    results = []
+    with progress("Fitting seeds", len(recipes)) as advance, ThreadPool(threads) as pool:
+        for result in pool.imap(work, recipes):
+            results.append(result)
+            advance(1)
+    return results
+
+
+def _calibrated(
+    scorer: Scorer, outputs: dict[str, PyTree], table: VoteTable, plan: Plan, features: Features
+) -> tuple[Calibration, tuple[str, ...]]:
+    """Takes the outputs for the held-out rows. Also returns what it warned of."""
+    scores, own = scorer.scores(outputs), np.searchsorted(plan.held_out, plan.calibrate)
+    flags = [features.flags[row] for row in plan.calibrate]
+    evidence = scorer.evidence(jax.tree.map(operator.itemgetter(own), scores), flags)
+    outcomes = outcomes_of(scorer.recipe, table.votes[plan.calibrate])
+    calibration = Calibration.fit(evidence, outcomes, scorer.recipe.config, table.slots)
     notes = tuple(diagnose(scorer, table, plan, scores))
     for note in notes:
         warn(note)
-    hashes = item_hashes(table)
-    parts = plan.train, plan.choose, plan.calibrate
-    trained, chose, calibrated = (np.unique(hashes[rows]) for rows in parts)
-    return Model(
-        Contents(
-            table.slots,
-            table.options,
-            frozen,
-            scorer,
-            calibration,
-            trained,
-            chose,
-            calibrated,
-            notes,
-        )
-    )
+    return calibration, notes
 
 
 def _learnable(table: VoteTable) -> VoteTable:
@@ -118,10 +164,10 @@ def _learnable(table: VoteTable) -> VoteTable:
     return table.take(np.flatnonzero(table.annotated.any(-1)))
 
 
-def _fingerprint(recipe: Recipe, table: VoteTable, encoder: Encoder | None) -> str:
-    """Names all that decides the parameters, so that a checkpoint serves only its own fit."""
-    words = credal_jax.__version__, recipe, encoder and encoder.spec, table.groups, table.splits
+def _fingerprint(table: VoteTable, hashes: np.ndarray, encoder: Encoder | None) -> str:
+    """With a recipe it names all that decides the parameters, so a checkpoint serves one fit."""
+    words = credal_jax.__version__, encoder and encoder.spec, table.groups, table.splits
     state = hashlib.sha256(repr(words).encode())
-    for array in (item_hashes(table), table.votes, table.exact, table.is_queued):
+    for array in (hashes, table.votes, table.exact, table.is_queued):
         state.update(array.tobytes())
-    return state.hexdigest()[:16]
+    return state.hexdigest()

@@ -9,8 +9,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from credal_jax._masking import centre, softmax
 from credal_jax.heads import Centre
 from credal_jax.heads.attention import OPEN_CONCEPT_WEIGHT, TASK_GAIN
-from credal_jax.training.recipe import Recipe
-from credal_jax.training.stages import Variables
+from credal_jax.training.recipe import Recipe, Variables
 
 Corrections = Int[Array, "items slots"]
 ByConcept = Float[Array, "items concepts"]

@@ -4,25 +4,31 @@ import dataclasses
 import functools
 import numbers
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import PyTree
 
+from credal_jax import _hosts
+from credal_jax._caches import keep_compiled_code
+from credal_jax._progress import say
 from credal_jax.config import DECIDING, Config
+from credal_jax.data.blocks import item_blocks
 from credal_jax.data.given import as_source, as_table, votes_so_far
 from credal_jax.data.names import listed
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.table import Slot, VoteTable, regroup_classes
 from credal_jax.decisions.needs import Promise
-from credal_jax.encoders.encoder import Encoder
+from credal_jax.encoders.encoder import Encoder, Storing
 from credal_jax.encoders.features import Features
 from credal_jax.errors import CredalError, warn
 from credal_jax.model import storage
 from credal_jax.model.calibration import Calibration, outcomes_of
 from credal_jax.model.contents import Contents, item_hashes
+from credal_jax.model.overlap import calibration_rows, overlap_warnings
 from credal_jax.model.predictions import Predictions
 from credal_jax.model.queues import PURPOSES, Queue, choose
 from credal_jax.routing import RoutingTable
@@ -30,8 +36,9 @@ from credal_jax.routing import RoutingTable
 if TYPE_CHECKING:
     from credal_jax.evaluation.result import Evaluation
 
-# A few copies of training texts are ordinary; more mean that the wrong rows were given.
-_TOLERATED_OVERLAP = 0.05
+# `stream` may be given more texts than the disk could hold the features of.
+_STORED_WHILE_STREAMING = 2**15
+_SECONDS_BETWEEN_NEWS = 10
 
 
 class Model:
@@ -96,9 +103,31 @@ class Model:
         options = ReadOptions.of(**columns)
         table = as_table(as_source(items), options, remembered=self.columns, votes=False)
         predictions = self._predict(table, self._features(table))
-        for caution in self._contents.calibration.drift_warnings(predictions._evidence):
+        for caution in self._contents.calibration.drift_warnings([predictions._watched]):
             warn(caution)
         return predictions
+
+    def stream(self, items: Any, **columns: Any) -> Iterator[Predictions]:
+        """The rows of `predict`, a few thousand at a time, for a file larger than memory.
+
+        Warnings about all the rows come after the last of them.
+        """
+        contents, options = self._contents, ReadOptions.of(**columns)
+        watched, count, cut, told = [], 0, 0, time.monotonic()
+        for table in item_blocks(as_source(items), options, remembered=self.columns):
+            store: Storing = "if_many" if count < _STORED_WHILE_STREAMING else "never"
+            features = self._features(table, store, quiet=True, show=not count)
+            predictions = self._predict(table, features)
+            count, cut = count + len(table), cut + features.truncated
+            watched.append(predictions._watched)
+            if count > len(table) and time.monotonic() - told > _SECONDS_BETWEEN_NEWS:
+                say(f"Predicted {count} rows")
+                told = time.monotonic()
+            yield predictions
+        if contents.encoder:
+            contents.encoder.warn_of_cuts(cut, count)
+        for caution in contents.calibration.drift_warnings(watched):
+            warn(caution)
 
     def select(self, items: Any, purpose: str, count: int, **columns: Any) -> Queue:
         """The items most worth a person's time, with no near-duplicates among them.
@@ -136,7 +165,9 @@ class Model:
         predictions = model._predict(table, model._features(table))
         calibration = model._contents.calibration
         # Rows that it was fitted on score differently, and that is no drift.
-        cautions = self._if_seen(table) or calibration.drift_warnings(predictions._evidence)
+        cautions = overlap_warnings(self._contents, table) or calibration.drift_warnings(
+            [predictions._watched]
+        )
         for caution in cautions:
             warn(caution)
         result = evaluate(
@@ -169,7 +200,7 @@ class Model:
         )
         evidence, outcomes = contents.calibration.evidence, contents.calibration.outcomes
         if data is not None:
-            table = self._calibration_rows(self._aligned(data))
+            table = calibration_rows(contents, self._aligned(data))
             for known, found in zip(self.slots, table.slots, strict=True):
                 if new := found.classes[len(known.classes) :]:
                     warn(f"The model has no class {listed(new)} of {known.name}, so it errs there.")
@@ -183,63 +214,36 @@ class Model:
         return Model(dataclasses.replace(contents, scorer=scorer, calibration=calibration))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Writes the model as a folder, whole or not at all."""
-        storage.save(self._contents, Path(path).expanduser(), overwrite)
-
-    def _if_seen(self, table: VoteTable) -> list[str]:
-        contents, hashes = self._contents, item_hashes(table)
-        held_out = np.r_[contents.chose_on, contents.calibrated_on]
-        for verb, known in (("trained", contents.trained_on), ("tuned or calibrated", held_out)):
-            if (seen := np.isin(hashes, known)).mean() > _TOLERATED_OVERLAP:
-                return [
-                    f"The model was {verb} on {seen.sum()} of these {len(table)} items, so the "
-                    "figures flatter it. Evaluate on other data, or mark some rows as split=test."
-                ]
-        return []
+        """Writes the model as a folder, whole or not at all. Every host of a job calls it."""
+        _hosts.on_first(lambda: storage.save(self._contents, Path(path).expanduser(), overwrite))
 
     def _aligned(self, data: Any, keep: str | None = None) -> VoteTable:
         table = as_table(data, remembered=self.columns, keep=keep)
         return regroup_classes(table, self.slots)
 
-    def _calibration_rows(self, table: VoteTable) -> VoteTable:
-        if table.is_queued.any():
-            if table.is_queued.all():
-                raise CredalError(
-                    "Rows from a queue would bias calibration. Label a random sample."
-                )
-            warn(f"{table.is_queued.sum()} rows from a queue were left out of calibration.")
-            table = table.take(~table.is_queued)
-        contents, splits = self._contents, np.array(table.splits)
-        held_out = np.isin(splits, ("validation", "")) & ("validation" in splits)
-        wanted = next((rows for rows in (held_out, splits != "test") if rows.any()), True)
-        wanted &= table.annotated[:, contents.scorer.recipe.headline].any(-1)
-        seen = wanted & np.isin(item_hashes(table), np.r_[contents.trained_on, contents.chose_on])
-        if not (wanted & ~seen).any():
-            raise CredalError("Calibration needs rows with votes that the model was not fitted on.")
-        if seen.any():
-            warn(f"{seen.sum()} rows that the model was fitted on were left out of calibration.")
-        return table.take(wanted & ~seen)
-
-    def _features(self, table: VoteTable) -> Features:
+    def _features(self, table: VoteTable, store: Storing = "if_many", **how: bool) -> Features:
         encoder, width = self._contents.encoder, len(self._contents.scorer.statistics.mean)
         if not len(table):  # One stand-in row gives the arrays their shapes.
             return Features.of_vectors(np.zeros((1, width), np.float32))
         given = "texts" if table.features is None else f"{table.features.shape[1]} features"
         if given != (needed := "texts" if encoder else f"{width} features"):
             raise CredalError(f"The model was fitted on {needed}, and these rows have {given}.")
-        return features_of(table, encoder, always_store=False)
+        return features_of(table, encoder, store, **how)
 
     def _predict(self, table: VoteTable, features: Features) -> Predictions:
         outputs = self._contents.scorer.outputs(features)
         return Predictions(table, self._contents, self.id, outputs, features.flags)
 
 
-def features_of(table: VoteTable, encoder: Encoder | None, *, always_store: bool) -> Features:
+def features_of(
+    table: VoteTable, encoder: Encoder | None, store: Storing = "always", **how: bool
+) -> Features:
     if encoder is None:
         return Features.of_vectors(np.asarray(table.features))
-    return encoder.encode(table.contents, always_store=always_store)
+    return encoder.encode(table.contents, store, **how)
 
 
 def load(path: str | os.PathLike[str], *, encoder: str | os.PathLike[str] | None = None) -> Model:
     """Reads a saved model. `encoder` says where its encoder's folder is now, if that has moved."""
+    keep_compiled_code()
     return Model(storage.load(Path(path).expanduser(), os.fspath(encoder) if encoder else None))

@@ -135,6 +135,11 @@ class Predictions(Sequence[Prediction]):
         self.risk: Float[np.ndarray, " items"] = decisions.risk[: len(items)]
         self.action: Shaped[np.ndarray, " items"] = decisions.action[: len(items)]
 
+    @property
+    def _watched(self) -> dict[str, Float[np.ndarray, " items"]]:
+        """The scores in which drift would show."""
+        return {"epistemic": self.epistemic, "aleatoric": self.aleatoric, "risk": self.risk}
+
     def __len__(self) -> int:
         return len(self.items)
 

@@ -14,7 +14,8 @@ from credal_jax.encoders.features import Features
 from credal_jax.errors import CredalError, warn
 from credal_jax.model.contents import Contents, item_hashes
 from credal_jax.model.predictions import Predictions, SlotPrediction
-from credal_jax.model.scorer import mean_tokens, tokens_for
+from credal_jax.model.scorer import tokens_for
+from credal_jax.training.statistics import MeanTokens
 
 PURPOSES = ("data", "review")
 
@@ -89,7 +90,7 @@ def choose(
     else:
         scores = review_worth(predictions.aleatoric, predictions._evidence.probabilities, votes)
         worth = scores[offered]
-    vectors = mean_tokens(tokens_for(scorer.recipe, features.take(offered)), scorer.statistics)
+    vectors = MeanTokens(tokens_for(scorer.recipe, features).take(offered), scorer.statistics)
     closeness = _NEAR_FEATURES if table.texts is None else _NEAR_TEXTS
     chosen = offered[distinct_best(worth, vectors, count, closeness)]
     chosen = chosen[np.argsort(-scores[chosen], kind="stable")]

@@ -1,6 +1,5 @@
 """From the networks' outputs to each slot's ellipsoid, bounds and scores."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -15,8 +14,7 @@ from credal_jax.heads import Ambiguity, Centre, Ignorance
 from credal_jax.heads.bottleneck import label_bounds
 from credal_jax.model.interventions import Corrections, Path, corrected, effects
 from credal_jax.training.objectives import scale_keywords
-from credal_jax.training.recipe import Recipe
-from credal_jax.training.stages import Variables
+from credal_jax.training.recipe import Recipe, Variables
 
 # A corrected concept's half-axes. The paper's score is a logarithm, so it gets its least target.
 _SETTLED_SIGMA = {"default": 1e-6, "paper": 0.05}
@@ -66,7 +64,6 @@ class Opinions(NamedTuple):
     contest: Float[Array, "items slots"]
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def opinions(
     recipe: Recipe, variables: Variables, supervised: Array, outputs: dict[str, PyTree]
 ) -> Opinions:
@@ -89,7 +86,6 @@ def opinions(
     return Opinions(logits, aleatoric, jnp.sum(p * (1 - chosen), -1), contest)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def score_chunk(
     recipe: Recipe,
     variables: Variables,

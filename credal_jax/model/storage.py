@@ -24,8 +24,8 @@ from credal_jax.model.calibration import Calibration
 from credal_jax.model.contents import Contents
 from credal_jax.model.scorer import Scorer
 from credal_jax.training import checkpoints
-from credal_jax.training.batches import Statistics
 from credal_jax.training.recipe import Recipe
+from credal_jax.training.statistics import Statistics
 
 FORMAT_VERSION = 1
 _FORMAT = "credal_jax model"

@@ -3,18 +3,24 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jaxtyping import Array, Float, PyTree
 from numpy.typing import ArrayLike
 
+from credal_jax.encoders.features import Ragged
 from credal_jax.errors import CredalError
 from credal_jax.losses import task_loss
 from credal_jax.posteriors.networks import MeanFieldBNN, Network
+from credal_jax.routing import Loss, Params, Routes
+from credal_jax.training.batches import Shape
+from credal_jax.training.loop import Course, Epoch, Material, train
+from credal_jax.training.objectives import Batch
+from credal_jax.training.step import Optimiser
 from credal_jax.votes import vote_shares
 
 _SAMPLED_AT_ONCE = 1000
@@ -71,45 +77,51 @@ def fit(
     if epochs < 1 or batch_size < 1:
         raise CredalError(f"epochs and batch_size must be positive; got {epochs} and {batch_size}.")
 
+    size, steps = min(batch_size, len(x)), max(1, len(x) // batch_size)
+    material = Material(Ragged.of_vectors(x.reshape(len(x), -1)), None, Shape(size, size), votes)
+
     def member(key: Array) -> PyTree:
         start, check, *keys = jax.random.split(key, epochs + 2)
-        params = best = _init(network, start, x[:1])
-        moments, least = optax.adam(learning_rate).init(params), math.inf
-        for epoch, own in enumerate(keys):
-            warmed = epoch >= epochs / 5
-            weight = min(1.0, epoch / (epochs / 5)) / len(x)
-            size = min(batch_size, len(x))
-            params, moments, loss = _epoch(
-                network, size, params, moments, x, votes, own, learning_rate, weight
-            )
-            if not np.isfinite(loss):
-                raise CredalError(
-                    f"The loss diverged in epoch {epoch + 1}. Lower the learning_rate."
-                )
-            miss = math.inf
+
+        def epoch(number: int) -> Epoch:
+            order, noise = jax.device_get(_order_and_keys(keys[number], len(x), steps))
+            batches = list(order[: steps * size].reshape(steps, size))
+            weight = min(1.0, number / (epochs / 5)) / len(x)
+            return Epoch(batches, noise, np.full(steps, learning_rate, np.float32), weight)
+
+        def held_out_loss(params: Params, number: int) -> float:
             # A weight's scale means little until the KL has its full weight.
-            if held_out and (warmed or not isinstance(network, MeanFieldBNN)):
-                p = Posterior(network, (params,)).sample(held_out[0], key=check, count=8).mean(0)
-                miss = float(-np.sum(np.asarray(vote_shares(held_out[1])) * np.log(p + 1e-12)))
-            if miss <= least:
-                best, least = params, miss
-        return best
+            if not held_out or (isinstance(network, MeanFieldBNN) and number < epochs / 5):
+                return math.inf
+            fitted = Posterior(network, ({"params": jax.device_get(params["network"])},))
+            p = fitted.sample(held_out[0], key=check, count=8).mean(0)
+            return float(-np.sum(np.asarray(vote_shares(held_out[1]["votes"])) * np.log(p + 1e-12)))
+
+        course = Course(
+            epochs=epochs,
+            epoch=epoch,
+            held_out_loss=held_out_loss,
+            optimiser=Optimiser(),
+            diverged="The loss diverged in epoch {}. Lower the learning_rate.",
+        )
+        variables = {"network": _init(network, start, x[:1])}
+        return train(_Elbo(network), course, variables, material)["network"]
 
     return Posterior(
         network, tuple(map(member, jax.random.split(key, getattr(network, "members", 1))))
     )
 
 
-def _inputs(inputs: ArrayLike) -> Float[Array, "items *features"]:
+def _inputs(inputs: ArrayLike) -> Float[np.ndarray, "items *features"]:
     x = np.asarray(inputs, np.float32)
     if x.ndim < 2 or not x.size or not np.isfinite(x).all():
         raise CredalError(f"inputs must be finite, in the shape (items, ...); got {x.shape}.")
-    return jnp.asarray(x)
+    return x
 
 
 def _examples(
     inputs: ArrayLike, labels: ArrayLike, classes: int
-) -> tuple[Float[Array, "items *features"], Float[Array, "items classes"]]:
+) -> tuple[Float[np.ndarray, "items *features"], dict[str, Float[np.ndarray, "items classes"]]]:
     x, y = _inputs(inputs), np.asarray(labels)
     if y.shape in ((len(x),), (len(x), 1)) and np.isin(y, np.arange(classes)).all():
         y = np.eye(classes)[y.ravel().astype(int)]
@@ -117,7 +129,7 @@ def _examples(
         raise CredalError(
             f"labels must be {len(x)} classes from 0 to {classes - 1}, or counts for each class."
         )
-    return x, jnp.asarray(y, jnp.float32)
+    return x, {"votes": y.astype(np.float32)}
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -126,34 +138,33 @@ def _init(network: Network, key: Array, x: Array) -> PyTree:
     return network.init({"params": first, "sample": second}, x)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _epoch(
-    network: Network,
-    size: int,
-    params: PyTree,
-    moments: PyTree,
-    x: Array,
-    votes: Array,
-    key: Array,
-    rate: float,
-    weight: float,
-) -> tuple[PyTree, PyTree, Float[Array, ""]]:
-    def loss(params: PyTree, rows: Array, key: Array) -> Float[Array, ""]:
-        drawn: Any = network.apply(params, x[rows], rngs={"sample": key})
-        return task_loss(drawn[0], votes[rows]).mean() + weight * drawn[1]
-
-    def step(state: tuple[PyTree, PyTree], batch: tuple[Array, Array]) -> tuple[PyTree, Array]:
-        value, gradient = jax.value_and_grad(loss)(state[0], *batch)
-        updates, moments = optax.adam(rate).update(gradient, state[1])
-        return (optax.apply_updates(state[0], updates), moments), value
-
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _order_and_keys(key: Array, items: int, steps: int) -> tuple[Array, Array]:
     order, noise = jax.random.split(key)
-    steps = len(x) // size
-    rows = jax.random.permutation(order, len(x))[: steps * size].reshape(steps, size)
-    (params, moments), values = jax.lax.scan(
-        step, (params, moments), (rows, jax.random.split(noise, steps))
-    )
-    return params, moments, values.mean()
+    keys = jax.random.split(noise, steps)
+    return jax.random.permutation(order, items), jax.random.key_data(keys)[:, :2]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Elbo:
+    network: Network
+
+    @property
+    def routes(self) -> Routes:
+        return {"elbo": "network"}
+
+    @property
+    def losses(self) -> Mapping[str, Loss]:
+        return {"elbo": self._loss}
+
+    def _loss(self, params: Params, batch: Batch) -> Float[Array, ""]:
+        rngs: Any = {"sample": batch.key}
+        drawn: Any = self.network.apply(
+            {"params": params["network"]}, batch.inputs.tokens, rngs=rngs
+        )
+        return jnp.asarray(
+            task_loss(drawn[0], batch.given["votes"]).mean() + batch.weights * drawn[1]
+        )
 
 
 @functools.partial(jax.jit, static_argnums=0)

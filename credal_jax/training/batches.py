@@ -3,39 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
+from credal_jax import _devices
+from credal_jax.encoders.features import Ragged, Rows
 from credal_jax.heads import Inputs
 
-TokenStates = Sequence[Float[np.ndarray, "length width"]]
-Rows = Int[np.ndarray, " rows"]
+Lengths = Int[np.ndarray, " items"]
 
-_STATISTICS_ITEMS = 4096
-# A wild value then still reads as novel, and cannot overflow.
-_FARTHEST = 1e3
-
-
-class Statistics(NamedTuple):
-    """The training tokens' mean and standard deviation, which every head's input is scaled by."""
-
-    mean: Float[np.ndarray, " width"]
-    scale: Float[np.ndarray, " width"]
-
-    @classmethod
-    def of(cls, tokens: TokenStates, rows: Rows) -> "Statistics":
-        sample = rows[:: max(1, len(rows) // _STATISTICS_ITEMS)]
-        count = sum(len(tokens[i]) for i in sample)
-        mean = np.sum([tokens[i].sum(0, np.float64) for i in sample], axis=0) / count
-        squares = np.sum([((tokens[i] - mean) ** 2).sum(0) for i in sample], axis=0)
-        scale = np.sqrt(squares / count)
-        varies = scale > 1e-6 * np.abs(mean) + 1e-20
-        return cls(mean.astype(np.float32), np.where(varies, scale, 1).astype(np.float32))
-
-    def standardise(self, inputs: Inputs) -> Inputs:
-        tokens = (inputs.tokens.astype(jnp.float32) - self.mean[None]) * (1 / self.scale[None])
-        return inputs._replace(tokens=jnp.clip(tokens, -_FARTHEST, _FARTHEST))
+# Pooling a batch costs its items times its tokens.
+_MOST_INFERENCE_BATCHES = 32
 
 
 class Shape(NamedTuple):
@@ -45,44 +24,55 @@ class Shape(NamedTuple):
     items: int
 
     @classmethod
-    def of(cls, tokens: TokenStates, batch_size: int) -> "Shape":
-        lengths = np.array([len(item) for item in tokens])
+    def of(cls, lengths: Lengths, batch_size: int) -> "Shape":
         if lengths.min() == lengths.max():
             return cls(batch_size * int(lengths[0]), batch_size)
         room = max(batch_size * lengths.mean(), lengths.max())
         return cls(128 * int(np.ceil(room / 128)), 2 * batch_size)
 
     @classmethod
-    def for_inference(cls, tokens: TokenStates) -> "Shape":
+    def for_inference(cls, lengths: Lengths) -> "Shape":
         """The same for nearly all inputs, so that it compiles once."""
-        longest = max(len(item) for item in tokens)
-        return cls(128, 128) if longest == 1 else cls(max(1024, 1 << longest.bit_length()), 64)
+        longest, times = int(lengths.max()), min(_devices.capacity(), _MOST_INFERENCE_BATCHES)
+        if longest == 1:
+            return cls(128 * times, 128 * times)
+        return cls(max(1024 * times, 1 << longest.bit_length()), 64 * times)
 
 
-def cut(tokens: TokenStates, rows: Rows, shape: Shape) -> list[Rows]:
+def cut(lengths: Lengths, rows: Rows, shape: Shape) -> list[Rows]:
     """`rows` in order, divided into batches."""
-    ends = np.cumsum([len(tokens[i]) for i in rows])
+    ends = np.cumsum(lengths[rows])
     batches, start = [], 0
     while start < len(rows):
         used = ends[start - 1] if start else 0
-        end = min(int(np.searchsorted(ends, used + shape.tokens, "right")), start + shape.items)
+        end = min(int(ends.searchsorted(used + shape.tokens, "right")), start + shape.items)
         batches.append(rows[start:end])
         start = end
     return batches
 
 
 def chunks(
-    tokens: TokenStates, batches: Sequence[Rows], shape: Shape, size: int
+    tokens: Ragged, batches: Sequence[Rows], shape: Shape, size: int
 ) -> Iterator[tuple[Inputs, Int[np.ndarray, "size items"]]]:
     """`size` batches at a time, with each place's row. Spare places and batches have length 0."""
     for first in range(0, len(batches), size):
-        states = np.zeros((size, shape.tokens, tokens[0].shape[1]), tokens[0].dtype)
+        states = np.zeros((size, shape.tokens, tokens.width), tokens.blocks[0].dtype)
         owners = np.full((size, shape.tokens), -1, np.int32)
         lengths, rows = np.zeros((2, size, shape.items), np.int32)
         for step, batch in enumerate(batches[first : first + size]):
-            sizes = [len(tokens[i]) for i in batch]
-            np.concatenate([tokens[i] for i in batch], out=states[step, : sum(sizes)])
-            owners[step, : sum(sizes)] = np.repeat(np.arange(len(batch)), sizes)
-            lengths[step, : len(batch)], rows[step, : len(batch)] = sizes, batch
+            own = tokens.take(batch)
+            used = own.lengths.sum()
+            own.joined(states[step, :used])
+            owners[step, :used] = np.arange(len(batch)).repeat(own.lengths)
+            lengths[step, : len(batch)], rows[step, : len(batch)] = own.lengths, batch
         arrays: list[Any] = [states, owners, lengths]
         yield Inputs(*arrays), rows
+
+
+def on_devices(chunk: Inputs) -> Inputs:
+    """Each device gets a part of every batch's tokens."""
+    return chunk._replace(tokens=_devices.place(chunk.tokens, 1))
+
+
+def batch_at(chunk: Any, step: jax.Array | int) -> Any:
+    return jax.tree.map(lambda x: x[step], chunk)

@@ -1,10 +1,13 @@
 """Named arrays in an Orbax checkpoint, with a digest that shows damage."""
 
 import contextlib
+import functools
 import hashlib
 import logging
 import tempfile
+import threading
 import time
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -12,12 +15,15 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from credal_jax import _hosts
 from credal_jax._atomic import replacing
 from credal_jax.errors import warn
 
 Arrays = Mapping[str, np.ndarray]
 
 _SECONDS_BETWEEN_SAVES = 2.0
+# Logging is switched off for the whole process, and seeds may be fitted in several threads.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def digest(arrays: Arrays) -> str:
@@ -36,7 +42,7 @@ def write_arrays(folder: Path, arrays: Arrays) -> None:
     with tempfile.TemporaryFile(dir=folder.parent) as trial:
         trial.write(bytes(sum(array.nbytes + 4096 for array in arrays.values())))
     try:
-        with _quiet():
+        with _alone_and_quiet():
             ocp.save(folder.absolute(), {**arrays, "digest": check})
     except OSError:
         raise
@@ -50,7 +56,7 @@ def read_arrays(folder: Path) -> dict[str, np.ndarray]:
     from orbax.checkpoint import v1 as ocp
 
     try:
-        with _quiet():
+        with _alone_and_quiet():
             arrays = {name: np.asarray(x) for name, x in ocp.load(folder.absolute()).items()}
         check = arrays.pop("digest").tobytes().decode()
     except Exception as error:  # Orbax and TensorStore raise many kinds.
@@ -61,18 +67,32 @@ def read_arrays(folder: Path) -> dict[str, np.ndarray]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Orbax logs each step of its work, and a traceback for each error that it also raises."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        yield
-    finally:
-        logging.disable(before)
+def _alone_and_quiet() -> Iterator[None]:
+    """Every host holds whole arrays, so Orbax must not wait for the others.
+
+    It also logs each step of its work, and a traceback for each error that it raises.
+    """
+    from orbax.checkpoint import v1 as ocp
+
+    context, own = ocp.Context(), jax.process_index()
+    if jax.process_count() > 1:
+        context.multiprocessing.primary_host = own
+        context.multiprocessing.active_processes = {own}
+        context.multiprocessing.barrier_sync_key_prefix = uuid.uuid4().hex
+    with _ONE_AT_A_TIME, context:
+        before = logging.root.manager.disable
+        logging.disable(logging.CRITICAL)
+        try:
+            yield
+        finally:
+            logging.disable(before)
 
 
 class Checkpoint:
-    """Where one stage keeps its progress. With no folder, nothing is kept."""
+    """Where one stage keeps its progress. With no folder, nothing is kept.
+
+    Only the first host reads and writes it, so the hosts need no shared disk.
+    """
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
@@ -80,21 +100,30 @@ class Checkpoint:
 
     def restore(self, fresh: PyTree) -> PyTree:
         """What was saved, in the structure of `fresh`; or `fresh` itself."""
-        if self._folder is None or not self._folder.exists():
+        if self._folder is None:
             return fresh
-        try:
-            arrays = read_arrays(self._folder)
-        except ValueError as error:
-            warn(f"{self._folder}: {error}. That stage starts again.")
+        saved = None
+        if _hosts.is_first() and self._folder.exists():
+            try:
+                arrays = read_arrays(self._folder)
+            except ValueError as error:
+                warn(f"{self._folder}: {error}. That stage starts again.")
+            else:
+                leaves = [arrays[f"leaf{i}"] for i in range(len(arrays))]
+                saved = jax.tree.unflatten(jax.tree.structure(fresh), leaves)
+        if not _hosts.anywhere(saved is not None):
             return fresh
-        structure = jax.tree.structure(fresh)
-        return jax.tree.unflatten(structure, [arrays[f"leaf{i}"] for i in range(len(arrays))])
+        return _hosts.from_first(fresh if saved is None else saved)
 
     def save(self, tree: PyTree) -> None:
         """Skipped if the last save was a moment ago, since that little is quicker to redo."""
-        if self._folder is None or time.monotonic() - self._saved_at < _SECONDS_BETWEEN_SAVES:
+        if self._folder is not None:
+            _hosts.on_first(functools.partial(self._write, self._folder, tree))
+
+    def _write(self, folder: Path, tree: PyTree) -> None:
+        if time.monotonic() - self._saved_at < _SECONDS_BETWEEN_SAVES:
             return
         leaves = {f"leaf{i}": np.asarray(leaf) for i, leaf in enumerate(jax.tree.leaves(tree))}
-        with replacing(self._folder) as draft:
+        with replacing(folder) as draft:
             write_arrays(draft, leaves)
         self._saved_at = time.monotonic()

@@ -1,52 +1,80 @@
-"""Training one stage: a host loop over epochs, each a few compiled scans over chunks of batches."""
+"""The training loop: epochs on the host, each a few compiled runs of steps over chunks."""
 
 import dataclasses
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float, Int, PyTree, UInt32
 
+from credal_jax import _devices
+from credal_jax._overlap import prefetched
 from credal_jax._progress import progress
-from credal_jax.config import Config
+from credal_jax.encoders.features import Ragged, Rows
 from credal_jax.errors import CredalError
-from credal_jax.routing import Loss, Params, Routes, routed_grad
-from credal_jax.training.batches import Rows, Shape, Statistics, TokenStates, chunks, cut
+from credal_jax.routing import Params
+from credal_jax.training.batches import Shape, batch_at, chunks, cut, on_devices
 from credal_jax.training.checkpoints import Checkpoint
-from credal_jax.training.objectives import Batch, Weights
-from credal_jax.training.recipe import GROUPS
-from credal_jax.training.step import State, descend, initial_state, scheduled_rate
+from credal_jax.training.objectives import Batch
+from credal_jax.training.statistics import Statistics, prepared
+from credal_jax.training.step import Objective, Optimiser, State, initial_state, step
 
-_CHUNK = 16
+CHUNK = 16
 
 Watcher = Callable[[Mapping[str, PyTree]], None]
-
-
-class Objective(Protocol):
-    """Losses and the groups that they train. Equal objectives share their compiled code."""
-
-    def __hash__(self) -> int: ...
-
-    @property
-    def routes(self) -> Routes: ...
-
-    @property
-    def losses(self) -> Mapping[str, Loss]: ...
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Material:
     """All rows' features, and what the stage at hand may read about each."""
 
-    tokens: TokenStates
-    statistics: Statistics
+    tokens: Ragged
+    statistics: Statistics | None
     shape: Shape
     given: Mapping[str, PyTree]
+
+    def chunks(
+        self, batches: Sequence[Rows], constants: PyTree, weights: PyTree
+    ) -> Iterator[Batch]:
+        """Each is read and sent to the devices while the one before it is in use."""
+
+        def made() -> Iterator[Batch]:
+            for inputs, places in chunks(self.tokens, batches, self.shape, CHUNK):
+                given = jax.tree.map(operator.itemgetter(places), self.given)
+                yield Batch(on_devices(inputs), given, constants, weights, None)
+
+        return prefetched(made())
+
+
+class Epoch(NamedTuple):
+    """Each step's rows, random key and learning rate; and the weights that the losses read."""
+
+    batches: Sequence[Rows]
+    keys: UInt32[np.ndarray, "steps 2"]
+    rates: Float[np.ndarray, " steps"]
+    weights: PyTree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Course:
+    """How to train. `epoch` must follow from its number alone, so that a run can resume.
+
+    The epoch with the least `held_out_loss` is kept, and the last one among equals. With a `title`
+    there is a progress bar. `diverged` is the error's message, in which `{}` is the epoch.
+    """
+
+    epochs: int
+    epoch: Callable[[int], Epoch]
+    held_out_loss: Callable[[Params, int], float]
+    optimiser: Optimiser
+    diverged: str
+    patience: int = 0
+    title: str = ""
 
 
 class _Progress(NamedTuple):
@@ -57,114 +85,101 @@ class _Progress(NamedTuple):
     epoch: Float[np.ndarray, ""]
 
 
-def train_stage(
+def train(
     objective: Objective,
-    config: Config,
+    course: Course,
     variables: Mapping[str, PyTree],
     material: Material,
-    train: Rows,
-    stop: Rows,
-    checkpoint: Checkpoint,
-    title: str,
+    checkpoint: Checkpoint | None = None,
     watch: Watcher | None = None,
 ) -> dict[str, PyTree]:
-    """Trains the groups in `variables`, and keeps the epoch with the least loss on `stop`.
-
-    An epoch's order and dropout follow from the seed and its number, so a run that resumes from
-    a checkpoint ends on the same bits. `watch` is shown the variables after each epoch.
-    """
-    group, rates = next(iter(variables)), (config.learning_rate, config.weight_decay)
-    constants = {name: own.get("constants", {}) for name, own in variables.items()}
+    """Trains the groups in `variables`. `watch` is shown them after each epoch."""
+    checkpoint, constants = checkpoint or Checkpoint(None), constants_of(variables)
     params = {name: own["params"] for name, own in variables.items()}
-    epochs = max(
-        config.epochs, math.ceil(config.min_steps / math.ceil(len(train) / config.batch_size))
-    )
-    now = checkpoint.restore(_Progress(initial_state(params), params, *np.array([np.inf, 0, 0])))
-
-    def batches(rows: list[Rows]) -> Iterator[Batch]:
-        for inputs, places in chunks(material.tokens, rows, material.shape, _CHUNK):
-            given = jax.tree.map(operator.itemgetter(places), material.given)
-            yield Batch(inputs, given, constants, Weights.of(config), None)
+    start = _Progress(initial_state(params), params, *np.array([np.inf, 0, 0], np.float32))
+    now = checkpoint.restore(jax.device_get(start))
 
     def holding(params: Params) -> dict[str, PyTree]:
         return {name: {**own, "params": params[name]} for name, own in variables.items()}
 
-    with progress(title, epochs, done=int(now.epoch)) as advance:
-        while now.epoch < epochs and not 0 < config.patience <= now.epoch - now.best_epoch:
-            epoch, state = int(now.epoch), now.state
-            order = np.random.default_rng([config.seed, GROUPS.index(group), epoch])
-            steps = cut(material.tokens, order.permutation(train), material.shape)
-            for index, batch in enumerate(batches(steps)):
-                done = (epoch + (index * _CHUNK + np.arange(_CHUNK) + 0.5) / len(steps)) / epochs
-                seed = np.uint32(order.integers(2**32))
-                # Waiting for the chunk before this one keeps only two in memory.
+    state = _devices.place(now.state)
+    fixed = _devices.place((material.statistics, course.optimiser))
+    with progress(
+        course.title, course.epochs, done=int(now.epoch), show=bool(course.title)
+    ) as tick:
+        while now.epoch < course.epochs and not 0 < course.patience <= now.epoch - now.best_epoch:
+            batches, keys, rates, weights = course.epoch(int(now.epoch))
+            for index, chunk in enumerate(material.chunks(batches, constants, weights)):
+                own = np.minimum(index * CHUNK + np.arange(CHUNK), len(batches) - 1)
+                # Waiting for the chunk before this one bounds how many are in memory.
                 jax.block_until_ready(state)
-                state = _train_chunk(
-                    objective, state, material.statistics, batch, seed, done, *rates
-                )
-            held_out = batches(cut(material.tokens, stop, material.shape))
-            loss = sum(
-                float(_chunk_loss(objective, state.params, material.statistics, b))
-                for b in held_out
-            )
-            if not (
-                math.isfinite(loss) and all(np.isfinite(x).all() for x in jax.tree.leaves(state))
-            ):
-                raise CredalError(
-                    f"The loss of the {group} head diverged in epoch {epoch + 1}. Lower "
-                    f"--learning_rate (now {config.learning_rate:g}) or the losses' weights."
-                )
-            now = now._replace(state=state, epoch=now.epoch + 1)
-            # With no rows to stop on the loss is always 0, and the last epoch is kept.
+                count = own[-1] - own[0] + 1
+                state = train_chunk(objective, state, *fixed, chunk, keys[own], rates[own], count)
+            loss = np.array(course.held_out_loss(state.params, int(now.epoch)), np.float32)
+            now = now._replace(state=jax.device_get(state), epoch=now.epoch + 1)
+            if np.isnan(loss) or not all(np.isfinite(x).all() for x in jax.tree.leaves(now.state)):
+                raise CredalError(course.diverged.format(int(now.epoch)))
             if loss <= now.best_loss:
-                now = now._replace(
-                    best=state.params, best_loss=np.array(loss), best_epoch=now.epoch
-                )
+                now = now._replace(best=now.state.params, best_loss=loss, best_epoch=now.epoch)
             checkpoint.save(now)
             if watch:
-                watch(holding(state.params))
-            advance(1)
+                watch(holding(now.state.params))
+            tick(1)
     return holding(now.best)
 
 
+def constants_of(variables: Mapping[str, PyTree]) -> PyTree:
+    return _devices.place({name: own.get("constants", {}) for name, own in variables.items()})
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _train_chunk(
+def train_chunk(
     objective: Objective,
     state: State,
-    statistics: Statistics,
+    statistics: Statistics | None,
+    optimiser: Optimiser,
     chunk: Batch,
-    seed: Array,
-    done: Float[Array, " steps"],
-    peak_rate: float,
-    decay: float,
+    keys: UInt32[Array, "steps 2"],
+    rates: Float[Array, " steps"],
+    count: Int[Array, ""],
 ) -> State:
-    gradient = routed_grad(objective.losses, objective.routes)
+    """The first `count` steps of a chunk."""
 
-    def step(state: State, step_inputs: tuple[PyTree, ...]) -> tuple[State, None]:
-        inputs, given, key, progress = step_inputs
+    def one(index: Array, state: State) -> State:
+        key = jax.random.wrap_key_data(keys[index], impl="threefry2x32")
+        batch = _batch(chunk, index, statistics)._replace(key=key)
+        return State(*_devices.gathered(step(objective, state, batch, optimiser, rates[index])))
 
-        def update(state: State) -> State:
-            batch = chunk._replace(inputs=statistics.standardise(inputs), given=given, key=key)
-            rate = scheduled_rate(peak_rate, progress)
-            return descend(state, gradient(state.params, batch), rate, decay)
+    with jax.default_matmul_precision("highest"):
+        return State(*jax.lax.fori_loop(0, count, one, state))
 
-        return jax.lax.cond(inputs.lengths.any(), update, lambda state: state, state), None
 
-    keys = jax.random.split(jax.random.key(seed), len(done))
-    return jax.lax.scan(step, state, (chunk.inputs, chunk.given, keys, done))[0]
+def total_loss(
+    objective: Objective, params: Params, material: Material, rows: Rows, *fixed: PyTree
+) -> float:
+    """The losses without dropout, summed over `rows`; NaN unless finite. `fixed` is as `chunks`."""
+    batches = cut(material.tokens.lengths, rows, material.shape)
+    loss = sum(
+        float(_chunk_loss(objective, params, material.statistics, chunk))
+        for chunk in material.chunks(batches, *fixed)
+    )
+    return loss if math.isfinite(loss) else math.nan
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _chunk_loss(
-    objective: Objective, params: Params, statistics: Statistics, chunk: Batch
+    objective: Objective, params: Params, statistics: Statistics | None, chunk: Batch
 ) -> Float[Array, ""]:
-    """The stage's losses on each batch, weighted by its number of items."""
+    def add(index: Array, total: Array) -> Float[Array, ""]:
+        batch = _batch(chunk, index, statistics)
+        losses = sum(loss(params, batch) for loss in objective.losses.values())
+        return total + jnp.count_nonzero(batch.inputs.lengths) * losses
 
-    def one(step_inputs: tuple[PyTree, ...]) -> Float[Array, ""]:
-        inputs, given = step_inputs
-        batch = chunk._replace(inputs=statistics.standardise(inputs), given=given)
-        return jnp.count_nonzero(inputs.lengths) * sum(
-            loss(params, batch) for loss in objective.losses.values()
-        )
+    with jax.default_matmul_precision("highest"):
+        count = chunk.inputs.lengths.any(-1).sum()
+        return jnp.asarray(_devices.gathered(jax.lax.fori_loop(0, count, add, jnp.zeros(()))))
 
-    return jax.lax.map(one, (chunk.inputs, chunk.given)).sum()
+
+def _batch(chunk: Batch, index: Array, statistics: Statistics | None) -> Batch:
+    inputs, given = batch_at((chunk.inputs, chunk.given), index)
+    return chunk._replace(inputs=prepared(inputs, statistics), given=given)

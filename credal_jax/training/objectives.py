@@ -42,13 +42,13 @@ class Batch(NamedTuple):
     """`given` holds only what the stage has declared: targets, and frozen groups' outputs.
 
     `"votes"` are counts, and `"entropy"` is negative where it is unknown. With no `key` there is
-    no dropout.
+    no dropout. The presets' losses take `Weights` as `weights`.
     """
 
     inputs: Inputs
     given: Mapping[str, PyTree]
     constants: Mapping[str, PyTree]
-    weights: Weights
+    weights: Any
     key: Array | None
 
 

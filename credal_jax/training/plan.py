@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from credal_jax.data.table import group_draws
+from credal_jax.encoders.features import Rows
 from credal_jax.errors import CredalError
-from credal_jax.training.batches import Rows
 
 Mask = Bool[np.ndarray, " rows"]
 
@@ -32,6 +32,10 @@ class Plan:
     choose: Rows
     calibrate: Rows
     folds: Int[np.ndarray, " train"] | None = None
+
+    @property
+    def held_out(self) -> Rows:
+        return np.union1d(self.choose, self.calibrate)
 
 
 def make_plan(groups: Sequence[str], validation: Mask, queued: Mask | None = None) -> Plan:

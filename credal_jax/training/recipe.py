@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import flax.linen as nn
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, PyTree
 
 from credal_jax import heads
 from credal_jax.config import Config
@@ -14,6 +14,8 @@ from credal_jax.heads.signals import real_classes
 from credal_jax.routing import RoutingTable, Stage
 
 GROUPS = ("mean", "epistemic", "aleatoric")
+
+Variables = dict[str, PyTree]
 
 _STRUCTURAL = (
     *("preset", "bottleneck", "hidden", "dropout", "members", "feature_dropout"),

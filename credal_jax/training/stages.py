@@ -1,4 +1,4 @@
-"""Training a recipe's networks in the order of its routing table, and running them."""
+"""Training a recipe's networks in the order of its routing table."""
 
 import dataclasses
 import functools
@@ -7,23 +7,36 @@ from pathlib import Path
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from credal_jax.encoders.features import Ragged, Rows
 from credal_jax.heads import Inputs
-from credal_jax.training.batches import Rows, Shape, Statistics, TokenStates, chunks, cut
+from credal_jax.heads.pooled import frozen_projection
 from credal_jax.training.checkpoints import Checkpoint
-from credal_jax.training.loop import Material, Objective, train_stage
+from credal_jax.training.course import train_stage
+from credal_jax.training.loop import Material
 from credal_jax.training.objectives import StageObjective
-from credal_jax.training.recipe import GROUPS, Recipe
+from credal_jax.training.recipe import GROUPS, Recipe, Variables
+from credal_jax.training.running import run_networks
+from credal_jax.training.statistics import MeanTokens
+from credal_jax.training.step import Objective
 
-Variables = dict[str, PyTree]
+# Up to this many numbers, features are projected once and held in memory.
+_MOST_PROJECTED = 2**26
 
 
 def initial_variables(recipe: Recipe, group: str, width: int) -> PyTree:
     key = jax.random.fold_in(jax.random.key(recipe.config.seed), GROUPS.index(group))
-    return initialise(recipe.networks[group], key, Inputs.of_vectors(jnp.zeros((1, width))))
+    example = Inputs.of_vectors(np.zeros((1, width), np.float32))
+    # One compiled initialiser serves all seeds, so the seed's projection is put in afterwards.
+    variables = initialise(recipe.structure.networks[group], key, example)
+    return {
+        kind: own | {"projection": frozen_projection(recipe.networks[group], width)}
+        if "projection" in own
+        else own
+        for kind, own in variables.items()
+    }
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -39,73 +52,51 @@ def train_networks(
     checkpoints: Path | None,
     run: str = "",
     *,
+    show: bool = True,
     trained: Mapping[str, PyTree] | None = None,
     objective: Callable[[Recipe, str], Objective] = StageObjective,
 ) -> Variables:
     """Each stage is handed what it declares and nothing else, so it cannot read more.
 
-    The keywords serve ablations: groups that need no training again, and other losses.
+    The last two keywords serve ablations: groups that need no training again, and other losses.
     """
-    variables = dict(trained or {})
+    variables, tokens = dict(trained or {}), material.tokens
     for stage in recipe.routing.stages:
         if not stage.routes or variables.keys() >= set(stage.fits):
             continue
-        everything = np.arange(len(material.tokens))
         frozen = {group: variables[group] for group in stage.reads if group in variables}
         given = {name: material.given[name] for name in stage.reads if name not in frozen}
-        given |= run_networks(recipe, frozen, material.statistics, material.tokens, everything)
-        width = len(material.statistics.mean)
+        given |= run_networks(
+            recipe.structure.networks, frozen, material.statistics, tokens, np.arange(len(tokens))
+        )
+        start = {group: initial_variables(recipe, group, tokens.width) for group in stage.fits}
+        structure, own = _projected(recipe, start, dataclasses.replace(material, given=given))
         # Errors on training rows shrink as the mean head overfits; held-out ones do not.
         held_out = "epistemic" in stage.fits and recipe.config.errors == "held_out" and len(stop)
         name = " and ".join(stage.fits)
         variables |= train_stage(
-            objective(recipe.structure, stage.fits[0]),
+            objective(structure, stage.fits[0]),
             recipe.config,
-            {group: initial_variables(recipe, group, width) for group in stage.fits},
-            dataclasses.replace(material, given=given),
+            start,
+            own,
             *((stop, stop[:0]) if held_out else (train, stop)),
-            Checkpoint(
-                checkpoints / f"{name} {run}".strip().replace(" ", "-") if checkpoints else None
-            ),
-            f"Training {name}{f' ({run})' if run else ''}, epochs",
+            f"Training {name}{f' ({run})' if run else ''}, epochs" * show,
+            Checkpoint(checkpoints and checkpoints / f"{name} {run}".strip().replace(" ", "-")),
         )
     return dict(jax.tree.map(np.asarray, variables))
 
 
-def run_networks(
-    recipe: Recipe,
-    variables: Mapping[str, PyTree],
-    statistics: Statistics,
-    tokens: TokenStates,
-    rows: Rows,
-) -> dict[str, PyTree]:
-    """The output, for `rows`, of each network that is in `variables`."""
-    networks = tuple(pair for pair in recipe.structure.networks.items() if pair[0] in variables)
-    if not networks:
-        return {}
-    own = jax.device_put({group: variables[group] for group, _ in networks})
-    apply = functools.partial(_apply, networks, own, statistics)
-    return dict(map_rows(apply, tokens, rows, Shape.for_inference(tokens)))
-
-
-def map_rows(
-    function: Callable[[Inputs], PyTree], tokens: TokenStates, rows: Rows, shape: Shape
-) -> PyTree:
-    """Applies a compiled function to `rows`, in batches of one shape."""
-    parts = []
-    for chunk, _ in chunks(tokens, cut(tokens, rows, shape), shape, 1):
-        inputs = Inputs(*(x[0] for x in chunk))
-        count = np.count_nonzero(inputs.lengths)
-        parts.append(jax.tree.map(lambda x, count=count: np.asarray(x)[:count], function(inputs)))
-    return jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(
-    networks: tuple[tuple[str, nn.Module], ...],
-    variables: Variables,
-    statistics: Statistics,
-    batch: Inputs,
-) -> dict[str, PyTree]:
-    inputs = statistics.standardise(batch)
-    return {group: network.apply(variables[group], inputs) for group, network in networks}
+def _projected(recipe: Recipe, start: Variables, material: Material) -> tuple[Recipe, Material]:
+    """A lone head's frozen projection is applied once, and not again in every epoch."""
+    (first, *others), tokens = start.values(), material.tokens
+    projection = first.get("constants", {}).get("projection")
+    if others or projection is None or len(tokens) * tokens.width > _MOST_PROJECTED:
+        return recipe.structure, material
+    assert material.statistics is not None
+    vectors = MeanTokens(tokens, material.statistics)[:] @ np.asarray(projection).T
+    plain = dataclasses.replace(
+        recipe, config=dataclasses.replace(recipe.config, projection="none")
+    )
+    return plain.structure, dataclasses.replace(
+        material, tokens=Ragged.of_vectors(vectors), statistics=None
+    )

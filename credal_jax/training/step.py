@@ -1,14 +1,28 @@
-"""One optimiser step, with each group's clipping and moments kept apart."""
+"""One pure optimiser step, with each group's clipping and moments kept apart."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import optax
 from jaxtyping import Array, Float, PyTree
 
-from credal_jax.routing import Params
+from credal_jax.routing import Loss, Params, Routes, routed_grad
 
-_CLIP = 1.0
+Number = Float[Array, ""] | float
+
+
+class Objective(Protocol):
+    """Losses and the groups that they train. Equal objectives share their compiled code."""
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def routes(self) -> Routes: ...
+
+    @property
+    def losses(self) -> Mapping[str, Loss]: ...
 
 
 class State(NamedTuple):
@@ -18,26 +32,44 @@ class State(NamedTuple):
     moments: dict[str, optax.OptState]
 
 
-def _optimiser(rate: Float[Array, ""] | float, decay: float) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(_CLIP), optax.adamw(rate, weight_decay=decay))
+class Optimiser(NamedTuple):
+    """AdamW, after the gradient's norm is clipped."""
+
+    decay: Number = 0.0
+    clip: Number = math.inf
+
+    def at(self, rate: Number) -> optax.GradientTransformation:
+        return optax.chain(
+            optax.clip_by_global_norm(self.clip), optax.adamw(rate, weight_decay=self.decay)
+        )
 
 
+@jax.jit
 def initial_state(params: Params) -> State:
-    return State(dict(params), {g: _optimiser(0.0, 0.0).init(own) for g, own in params.items()})
+    return State(dict(params), {g: Optimiser().at(0.0).init(own) for g, own in params.items()})
 
 
-def descend(state: State, gradients: Params, rate: Float[Array, ""] | float, decay: float) -> State:
-    """Clipped AdamW on each group alone. One clip over all groups would couple them."""
+def descend(state: State, gradients: Params, optimiser: Optimiser, rate: Number) -> State:
+    """Each group alone. One clip over all groups would couple them."""
     params, moments = {}, {}
     for group, own in state.params.items():
-        updates, moments[group] = _optimiser(rate, decay).update(
+        updates, moments[group] = optimiser.at(rate).update(
             gradients[group], state.moments[group], own
         )
         params[group] = optax.apply_updates(own, updates)
     return State(params, moments)
 
 
-def scheduled_rate(peak: float, progress: Float[Array, ""]) -> Float[Array, ""]:
-    """A warm-up over the first tenth, then a cosine, as `progress` goes from 0 to 1."""
-    schedule = optax.warmup_cosine_decay_schedule(0.0, 1.0, 100, 1000)
-    return peak * jax.numpy.asarray(schedule(1000 * progress))
+def step(
+    objective: Objective,
+    state: State,
+    batch: Any,
+    optimiser: Optimiser,
+    rate: Number,
+    axis_name: str | None = None,
+) -> State:
+    """Under `jax.pmap`, `axis_name` averages the devices' gradients. Under `jit` none is needed."""
+    gradients = routed_grad(objective.losses, objective.routes)(state.params, batch)
+    if axis_name:
+        gradients = jax.lax.pmean(gradients, axis_name)
+    return descend(state, gradients, optimiser, rate)

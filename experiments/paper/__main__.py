@@ -19,9 +19,9 @@ from credal_jax.config import DEFAULT_ENCODER
 from credal_jax.data.benchmarks.questions import QUESTION_SETS
 from credal_jax.data.prediction_files import write_rows
 from credal_jax.data.table import VoteTable, group_draws
+from credal_jax.encoders.features import Rows
 from credal_jax.errors import CredalError
 from credal_jax.evaluation.ceiling import Ceiling, noise_ceiling
-from credal_jax.training.batches import Rows
 from experiments.foreign import foreign_texts
 from experiments.paper.curves import CURVES, draw_curves
 from experiments.paper.figures import ambiguity_edges, measures_of

@@ -9,8 +9,8 @@ import numpy as np
 from credal_jax.baselines import Bench, Estimate
 from credal_jax.baselines.estimate import Method
 from credal_jax.data.table import leading
+from credal_jax.encoders.features import Rows
 from credal_jax.errors import CredalError
-from credal_jax.training.batches import Rows
 from credal_jax.training.objectives import StageObjective
 from credal_jax.training.stages import Variables
 from experiments.paper.parts import Setup

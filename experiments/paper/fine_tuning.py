@@ -12,22 +12,22 @@ from credal_jax.baselines import Bench, Estimate
 from credal_jax.encoders.bert import Architecture, Bert
 from credal_jax.encoders.bert import Rows as PackedRows
 from credal_jax.encoders.encoder import Encoder
+from credal_jax.encoders.features import Ragged, Rows
 from credal_jax.encoders.tokens import Tokens
 from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
-from credal_jax.training.batches import Rows, Shape, Statistics
+from credal_jax.training.batches import Shape
 from credal_jax.training.recipe import Recipe
+from credal_jax.training.statistics import Statistics
 from experiments.paper.ablations import unchanged
 from experiments.paper.parts import Setup
 from experiments.paper.variants import Summed
 
 _SETTINGS = {"learning_rate": 2e-5, "batch_size": 16, "epochs": 2}
-# The loop clips what it takes for features, so a token's id travels as two small digits.
-_BASE = 1000
 
 
-def _as_features(text: Tokens) -> Float[np.ndarray, "length 4"]:
-    columns = *np.divmod(text.ids, _BASE), text.types, np.arange(len(text.ids))
+def _as_features(text: Tokens) -> Float[np.ndarray, "length 3"]:
+    columns = text.ids, text.types, np.arange(len(text.ids))
     return np.stack(columns, -1).astype(np.float32)
 
 
@@ -40,12 +40,12 @@ class _EndToEnd(nn.Module):
     @nn.compact
     def __call__(self, inputs: Inputs) -> dict[str, Any]:
         params, constants = self.variables["params"], self.variables["constants"]
-        high, low, types, positions = inputs.tokens.astype(jnp.int32).T[:, None]
-        packed = PackedRows(high * _BASE + low, types, positions, inputs.owners[None])
+        ids, types, positions = inputs.tokens.astype(jnp.int32).T[:, None]
+        packed = PackedRows(ids, types, positions, inputs.owners[None])
         weights = {"params": {**constants["embeddings"], **params["layers"]}}
         states: Any = Bert(self.shape, parent=None).apply(weights, packed)
         pooled = Inputs.of_vectors(inputs._replace(tokens=states[-1][0]).mean())
-        pooled = Statistics(**constants["statistics"]).standardise(pooled)
+        pooled = Statistics(*constants["statistics"]).standardise(pooled)
         return {
             group: head.clone(parent=None).apply(
                 {"params": params[group], "constants": constants[group]},
@@ -60,27 +60,27 @@ def trainable_encoder(bench: Bench, seed: int, rows: Rows) -> Estimate:
     """Starts from the heads that were trained on the frozen encoder, and keeps the better epoch."""
     if bench.table.texts is None:
         raise CredalError("trainable_encoder needs texts, and this data has features.")
-    encoder, heads = Encoder.open(bench.config.encoder), unchanged(bench, seed)
-    shape, weights = encoder.network
+    encoder, heads = Encoder.of(bench.config), unchanged(bench, seed)
+    bert, weights = encoder.network
     setup = Setup.of(bench, seed, **_SETTINGS)
     layers = {name: own for name, own in weights["params"].items() if name.startswith("layer_")}
     constants = {
         "embeddings": {name: own for name, own in weights["params"].items() if name not in layers},
-        "statistics": setup.material.statistics._asdict(),
+        "statistics": setup.material.statistics,
     }
     start = {
         "params": {"layers": layers} | {group: own["params"] for group, own in heads.items()},
         "constants": constants | {group: own.get("constants", {}) for group, own in heads.items()},
     }
-    tokens = [_as_features(text) for text in encoder.tokenize(bench.table.texts)]
+    tokens = Ragged.of([_as_features(text) for text in encoder.tokenize(bench.table.texts)])
     material = dataclasses.replace(
         setup.material,
         tokens=tokens,
-        statistics=Statistics(np.zeros(4, np.float32), np.ones(4, np.float32)),
-        shape=Shape.of(tokens, setup.recipe.config.batch_size),
+        statistics=None,
+        shape=Shape.of(tokens.lengths, setup.recipe.config.batch_size),
     )
     setup, recipe = dataclasses.replace(setup, material=material), setup.recipe.structure
-    network = _EndToEnd(recipe, shape)
+    network = _EndToEnd(recipe, bert.shape)
     return setup.estimate(
         setup.in_one_stage(Summed(recipe, network), {"mean": start}), rows, network
     )

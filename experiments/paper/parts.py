@@ -15,22 +15,17 @@ from credal_jax.baselines import Bench, Estimate
 from credal_jax.config import Config
 from credal_jax.data.names import listed
 from credal_jax.ellipsoid import log_volume
+from credal_jax.encoders.features import Rows
 from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
-from credal_jax.training.batches import Rows, Statistics
-from credal_jax.training.checkpoints import Checkpoint
-from credal_jax.training.loop import Material, Objective, Watcher, train_stage
+from credal_jax.training.course import train_stage
+from credal_jax.training.loop import Material, Watcher
 from credal_jax.training.objectives import scale_keywords
 from credal_jax.training.plan import make_plan
-from credal_jax.training.recipe import Recipe
-from credal_jax.training.stages import (
-    Variables,
-    initial_variables,
-    initialise,
-    map_rows,
-    run_networks,
-    train_networks,
-)
+from credal_jax.training.recipe import Recipe, Variables
+from credal_jax.training.running import run_networks
+from credal_jax.training.stages import initial_variables, initialise, train_networks
+from credal_jax.training.step import Objective
 from experiments.paper.variants import SharedHeads, Summed
 
 # `--set` may overrule these in every ablation, for a quicker run.
@@ -61,7 +56,7 @@ class Setup:
         return cls(recipe, material, bench.train, stop if len(stop) else bench.validation)
 
     def untrained(self, *groups: str) -> Variables:
-        width = len(self.material.statistics.mean)
+        width = self.material.tokens.width
         return {group: initial_variables(self.recipe, group, width) for group in groups}
 
     def in_stages(self, **changes: Any) -> Variables:
@@ -72,16 +67,14 @@ class Setup:
     ) -> Variables:
         rows, title = (self.train, self.stop), f"Training {' and '.join(start)}, epochs"
         config = self.recipe.config
-        return train_stage(
-            objective, config, start, self.material, *rows, Checkpoint(None), title, watch
-        )
+        return train_stage(objective, config, start, self.material, *rows, title, watch=watch)
 
     def shared_heads(self) -> tuple[Summed, Variables]:
         recipe, config = self.recipe, self.recipe.config
         network = SharedHeads(
             recipe.classes, config.hidden, config.dropout, bottleneck=recipe.has_bottleneck
         )
-        example = Inputs.of_vectors(self.material.tokens[0])  # type: ignore[arg-type]
+        example = Inputs.of_vectors(self.material.tokens[0])
         start = initialise(network.clone(seed=config.seed), jax.random.key(config.seed), example)
         return Summed(recipe.structure, network), {"mean": start}
 
@@ -89,21 +82,16 @@ class Setup:
         self, variables: Variables, rows: Rows, joined: nn.Module | None = None
     ) -> Estimate:
         """`joined` is the one network that gives all outputs, if there is such a thing."""
-        recipe, (tokens, statistics) = self.recipe, (self.material.tokens, self.material.statistics)
+        recipe, own = self.recipe, self.material
+        fixed = variables, own.statistics, own.tokens, rows
         if joined is None:
-            outputs = run_networks(recipe, variables, statistics, tokens, rows)
+            outputs = run_networks(recipe.structure.networks, *fixed)
         else:
-            batch = functools.partial(_apply, joined, jax.device_put(variables["mean"]), statistics)
-            outputs = map_rows(batch, tokens, rows, self.material.shape)
+            outputs = run_networks({"mean": joined}, *fixed, shape=own.shape)["mean"]
         p, epistemic, aleatoric = map(np.array, _scores(recipe.structure, outputs))
         for scores in (epistemic, aleatoric) if recipe.has_bottleneck else ():
             scores[:, 0] = scores[:, 1:].mean(-1)
         return Estimate(p, epistemic, aleatoric)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(network: nn.Module, variables: PyTree, statistics: Statistics, batch: Inputs) -> Any:
-    return network.apply(variables, statistics.standardise(batch))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -15,8 +15,8 @@ from credal_jax._masking import centre
 from credal_jax.baselines import Bench, Estimate
 from credal_jax.baselines.families import CLASSIFIER, REGRESSOR, Family, Real
 from credal_jax.baselines.networks import Raw
+from credal_jax.encoders.features import Rows
 from credal_jax.heads import Ignorance
-from credal_jax.training.batches import Rows
 from experiments.paper.predictions import estimate_of_rows
 
 

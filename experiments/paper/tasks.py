@@ -12,14 +12,15 @@ import numpy as np
 from credal_jax.baselines import Bench, Estimate
 from credal_jax.baselines.estimate import Method, Truth
 from credal_jax.baselines.ranking import ranking_folds, ranking_table
+from credal_jax.config import ENCODING, Config
 from credal_jax.data.benchmarks.questions import QUESTION_SETS, load_questions
 from credal_jax.data.given import as_table
 from credal_jax.data.joining import join_tables
 from credal_jax.data.table import VoteTable, group_draws
 from credal_jax.encoders.encoder import Encoder
+from credal_jax.encoders.features import Rows
 from credal_jax.errors import CredalError
 from credal_jax.model.model import features_of
-from credal_jax.training.batches import Rows
 from experiments.runs import data_digest, digest, model_code
 
 FOREIGN = "foreign"
@@ -72,7 +73,7 @@ class Task:
         if self.level == "candidates" and self._encoder:
             turns = list(ranking_folds(self.table, self._encoder))
         else:
-            turns = [(self.table, features_of(self.table, self._encoder, always_store=True))]
+            turns = [(self.table, features_of(self.table, self._encoder))]
         networks = self.folder / "networks" / digest(self.configuration, model_code())
         return [
             Bench(*turn, self.level, networks / str(i), encoder=self.encoder, **self.settings)
@@ -81,7 +82,8 @@ class Task:
 
     @functools.cached_property
     def _encoder(self) -> Encoder | None:
-        return None if self.table.texts is None else Encoder.open(self.encoder)
+        own = {name: value for name, value in self.settings.items() if name in ENCODING}
+        return None if self.table.texts is None else Encoder.of(Config(encoder=self.encoder, **own))
 
 
 def _checked(estimate: Estimate, rows: int, bench: Bench) -> Estimate:

@@ -99,7 +99,7 @@ class SharedHeads(Pooled):
     @nn.compact
     def __call__(self, inputs: Inputs) -> dict[str, Any]:
         size = max(self.classes)
-        raw = self._mlp(inputs, 0, 0, 2 * size + 1)
+        raw = self._mlp(inputs, 2 * size + 1)
         logits, positive = raw[..., :size], jax.nn.softplus(raw[..., size:]) + 1e-6
         if self.bottleneck:
             concepts = softmax(logits[:, 1:], real_classes(self.classes)[1:])

@@ -1,0 +1,58 @@
+"""One data-parallel mesh over all devices of all hosts.
+
+Every host holds the same arrays, and hands its devices their parts. The compiler divides the work,
+so a result does not depend on the number of devices, beyond rounding.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+_AXIS = "data"
+# An accelerator is idle most of the time on batches that suit a CPU's caches.
+_ACCELERATOR_BATCHES = 16
+
+
+@functools.cache
+def _sharding(axis: int | None) -> NamedSharding:
+    parts = () if axis is None else (*[None] * axis, _AXIS)
+    return NamedSharding(Mesh(np.array(jax.devices()), (_AXIS,)), PartitionSpec(*parts))
+
+
+def capacity() -> int:
+    """How many times more rows than one CPU the devices should be given in a call."""
+    return jax.device_count() * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCHES)
+
+
+def place(tree: PyTree, axis: int | None = None) -> Any:
+    """The arrays on the devices: divided along `axis` where that comes out even, or else whole."""
+    if jax.device_count() == 1:
+        return jax.device_put(tree)
+
+    def one(x: Any) -> jax.Array:
+        x = np.asarray(x)
+        even = axis is not None and x.shape[axis] % jax.device_count() == 0
+        sharding = _sharding(axis if even else None)
+        return jax.make_array_from_callback(x.shape, sharding, x.__getitem__)
+
+    return jax.tree.map(one, tree)
+
+
+def divided(tree: PyTree) -> Any:
+    """In compiled code: each device works on its part of the first axis, even or not."""
+    return _constrained(tree, 0)
+
+
+def gathered(tree: PyTree) -> Any:
+    """In compiled code: whole on every device, so that each host can read it."""
+    return _constrained(tree, None)
+
+
+def _constrained(tree: PyTree, axis: int | None) -> Any:
+    if jax.device_count() == 1:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, _sharding(axis))

@@ -1,0 +1,75 @@
+"""A `Config` as a course of training: the order of the rows, the keys, the rates, and stopping."""
+
+import math
+from collections.abc import Mapping
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PyTree, UInt32
+
+from credal_jax.config import Config
+from credal_jax.encoders.features import Rows
+from credal_jax.training import loop
+from credal_jax.training.batches import cut
+from credal_jax.training.checkpoints import Checkpoint
+from credal_jax.training.loop import CHUNK, Course, Epoch, Material, Watcher
+from credal_jax.training.objectives import Weights
+from credal_jax.training.recipe import GROUPS
+from credal_jax.training.step import Objective, Optimiser
+
+
+def train_stage(
+    objective: Objective,
+    config: Config,
+    variables: Mapping[str, PyTree],
+    material: Material,
+    train: Rows,
+    stop: Rows,
+    title: str,
+    checkpoint: Checkpoint | None = None,
+    watch: Watcher | None = None,
+) -> dict[str, PyTree]:
+    """Trains the groups in `variables`, and keeps the epoch with the least loss on `stop`.
+
+    With no rows to stop on, the last epoch is kept.
+    """
+    group, weights = next(iter(variables)), Weights.of(config)
+    fixed = loop.constants_of(variables), weights
+    steps = math.ceil(len(train) / config.batch_size)
+    epochs = max(config.epochs, math.ceil(config.min_steps / steps))
+
+    def epoch(number: int) -> Epoch:
+        order = np.random.default_rng([config.seed, GROUPS.index(group), number])
+        batches = cut(material.tokens.lengths, order.permutation(train), material.shape)
+        draws = [
+            _keys_and_rates(
+                np.uint32(order.integers(2**32)),
+                (number + (first + np.arange(CHUNK) + 0.5) / len(batches)) / epochs,
+            )
+            for first in range(0, len(batches), CHUNK)
+        ]
+        keys, rates = map(np.concatenate, zip(*draws, strict=True))
+        return Epoch(batches, keys, np.float32(config.learning_rate) * rates, weights)
+
+    course = Course(
+        epochs=epochs,
+        epoch=epoch,
+        held_out_loss=lambda params, _: loop.total_loss(objective, params, material, stop, *fixed),
+        optimiser=Optimiser(config.weight_decay, clip=1.0),
+        diverged=f"The loss of the {group} head diverged in epoch {{}}. Lower --learning_rate "
+        f"(now {config.learning_rate:g}) or the losses' weights.",
+        patience=config.patience,
+        title=title,
+    )
+    return loop.train(objective, course, variables, material, checkpoint, watch)
+
+
+@jax.jit
+def _keys_and_rates(
+    seed: Array, done: Float[Array, " steps"]
+) -> tuple[UInt32[Array, "steps 2"], Float[Array, " steps"]]:
+    """The rate warms up over the first tenth, then follows a cosine, as `done` goes from 0 to 1."""
+    keys = jax.random.split(jax.random.key(seed, impl="threefry2x32"), len(done))
+    schedule = optax.warmup_cosine_decay_schedule(0.0, 1.0, 100, 1000)
+    return jax.random.key_data(keys), jax.numpy.asarray(schedule(1000 * done))

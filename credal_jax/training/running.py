@@ -1,0 +1,91 @@
+"""Running trained networks and compiled functions over any number of rows, on all devices."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from credal_jax import _devices
+from credal_jax._overlap import one_behind, prefetched
+from credal_jax.encoders.features import Ragged, Rows
+from credal_jax.heads import Inputs
+from credal_jax.training.batches import Shape, batch_at, chunks, cut, on_devices
+from credal_jax.training.statistics import Statistics, prepared
+
+
+def run_networks(
+    networks: Mapping[str, nn.Module],
+    variables: Mapping[str, PyTree],
+    statistics: Statistics | None,
+    tokens: Ragged,
+    rows: Rows,
+    *,
+    shape: Shape | None = None,
+    key: Array | None = None,
+) -> dict[str, PyTree]:
+    """The output, for `rows`, of each network that has variables. A `key` leaves dropout on."""
+    chosen = tuple(pair for pair in networks.items() if pair[0] in variables)
+    if not chosen:
+        return {}
+    shape = shape or Shape.for_inference(tokens.lengths)
+    seed = None if key is None else jax.random.key_data(key)
+    fixed = _devices.place(({name: variables[name] for name, _ in chosen}, statistics, seed))
+    batches = cut(tokens.lengths, rows, shape)
+    ready = prefetched(on_devices(chunk) for chunk, _ in chunks(tokens, batches, shape, 1))
+    results = one_behind(_apply(chosen, *fixed, chunk) for chunk in ready)
+    return dict(_joined(zip(results, map(len, batches), strict=True)))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(
+    networks: tuple[tuple[str, nn.Module], ...],
+    variables: Mapping[str, PyTree],
+    statistics: Statistics | None,
+    seed: Array | None,
+    chunk: Inputs,
+) -> dict[str, PyTree]:
+    inputs = prepared(batch_at(chunk, 0), statistics)
+    rngs = {} if seed is None else {"dropout": jax.random.wrap_key_data(seed)}
+    # A model may be fitted on one kind of device, and used on another.
+    with jax.default_matmul_precision("highest"):
+        outputs = {name: own.apply(variables[name], inputs, rngs=rngs) for name, own in networks}
+    return dict(_devices.gathered(outputs))
+
+
+def map_rows(
+    function: Callable[..., PyTree], static: Any, fixed: tuple[PyTree, ...], rows: PyTree, size: int
+) -> Any:
+    """`function(static, *fixed, some_rows)`, compiled for `size` rows for each CPU's worth.
+
+    The last row is repeated to fill the last call.
+    """
+    count, size = len(jax.tree.leaves(rows)[0]), size * _devices.capacity()
+    starts, fixed = range(0, count, size), _devices.place(fixed)
+
+    def part(start: int) -> PyTree:
+        index = np.minimum(np.arange(start, start + size), count - 1)
+        return _devices.place(jax.tree.map(lambda x: x[index], rows), 0)
+
+    results = one_behind(_mapped(function, static, fixed, part(start)) for start in starts)
+    return _joined(zip(results, (count - start for start in starts), strict=True))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _mapped(
+    function: Callable[..., PyTree], static: Any, fixed: tuple[PyTree, ...], rows: PyTree
+) -> PyTree:
+    with jax.default_matmul_precision("highest"):
+        return _devices.gathered(function(static, *fixed, rows))
+
+
+def _joined(results: Any) -> Any:
+    """Takes pairs of a call's arrays, and the number of their rows that are real."""
+    parts = [
+        jax.tree.map(lambda x, count=count: np.array(x[:count]), jax.device_get(result))
+        for result, count in results
+    ]
+    return jax.tree.map(lambda *xs: np.concatenate(xs), *parts)
