@@ -39,7 +39,7 @@ def read_architecture(file: Path, name: str) -> Architecture:
         config = json.loads(file.read_text(encoding="utf-8"))
         family = config.get("model_type")
         shape = _architecture(config) if family in _FAMILIES else None
-    except (ValueError, KeyError, AttributeError) as error:
+    except (OSError, ValueError, TypeError, AttributeError) as error:
         raise CredalError(f"The config.json of encoder {name} is damaged: {error!r}.") from error
     if shape is None:
         cause = f"its model type is {family!r}"
@@ -58,22 +58,33 @@ def read_architecture(file: Path, name: str) -> Architecture:
 
 
 def _architecture(config: dict[str, Any]) -> Architecture:
-    def either(ours: str, distilled: str) -> Any:
-        return config[distilled if config["model_type"] == "distilbert" else ours]
-
+    """A setting that is left out has Transformers' default."""
+    distilled = config["model_type"] == "distilbert"
     roberta = config["model_type"].endswith("roberta")
-    return Architecture(
-        vocabulary=config["vocab_size"],
-        width=either("hidden_size", "dim"),
-        layers=either("num_hidden_layers", "n_layers"),
-        heads=either("num_attention_heads", "n_heads"),
-        feed_forward=either("intermediate_size", "hidden_dim"),
-        positions=config["max_position_embeddings"],
-        token_types=0 if config["model_type"] == "distilbert" else config.get("type_vocab_size", 2),
+
+    def size(default: int, name: str, distilled_name: str = "") -> int:
+        key = distilled_name if distilled and distilled_name else name
+        value = config.get(key, default)
+        if type(value) is not int or value < 1:
+            raise ValueError(f"{key} is {value!r}")
+        return value
+
+    shape = Architecture(
+        vocabulary=size(50265 if config["model_type"] == "roberta" else 30522, "vocab_size"),
+        width=size(768, "hidden_size", "dim"),
+        layers=size(6 if distilled else 12, "num_hidden_layers", "n_layers"),
+        heads=size(12, "num_attention_heads", "n_heads"),
+        feed_forward=size(3072, "intermediate_size", "hidden_dim"),
+        positions=size(512, "max_position_embeddings"),
+        token_types=0 if distilled else size(2, "type_vocab_size"),
         first_position=config.get("pad_token_id", 1) + 1 if roberta else 0,
-        epsilon=config.get("layer_norm_eps", 1e-12),
-        activation=either("hidden_act", "activation"),
+        # DistilBERT has no such setting, and ignores one that is left over from its teacher.
+        epsilon=1e-12 if distilled else float(config.get("layer_norm_eps", 1e-12)),
+        activation=str(config.get("activation" if distilled else "hidden_act", "gelu")),
     )
+    if shape.width % shape.heads:
+        raise ValueError(f"{shape.heads} heads do not divide a width of {shape.width}")
+    return shape
 
 
 def read_weights(files: Sequence[Path], shape: Architecture, name: str) -> dict[str, Any]:
