@@ -21,7 +21,8 @@ def load(train: str, classes: str) -> VoteTable:
     train = train.removeprefix("train_")
     if train not in _TRAINING or classes not in ("3", "5"):
         raise CredalError(f"cebab takes train={'|'.join(_TRAINING)} and classes=3|5.")
-    rows = [_row(row, split) for split, row in _rows(f"train_{train}")]
+    with expecting_its_schema("CEBaB"):
+        rows = [_row(row, split) for split, row in _rows(f"train_{train}")]
     declared: dict[str, Any] = dict.fromkeys(_ASPECTS, ("negative", "unknown", "positive"))
     declared[LABEL] = _STARS if classes == "3" else tuple(_STARS)
     return read_table(rows, ReadOptions(), classes=declared, title=f"CEBaB (train_{train})")

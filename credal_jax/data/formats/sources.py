@@ -1,10 +1,11 @@
 """Whatever was given as data, sent to the reader for its kind."""
 
 import dataclasses
+import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def read_sheets(source: Any, options: ReadOptions) -> list[Sheet]:
         return _named([source], options)
     if _is_instance(source, "pandas", "DataFrame"):
         return [_frame_sheet(source)]
-    if _is_instance(source, "datasets", "Dataset"):
+    if any(_is_instance(source, "datasets", kind) for kind in ("Dataset", "IterableDataset")):
         return [_dataset_sheet(source, "the Dataset")]
     if isinstance(source, Mapping):
         if not any(split_name(str(key)) for key in source):
@@ -147,17 +148,32 @@ def _frame_sheet(frame: Any) -> Sheet:
 
 
 def _dataset_sheet(dataset: Any, name: str) -> Sheet:
-    def named(cell: Any, classes: list[str]) -> Any:
-        if isinstance(cell, list):
-            return [named(value, classes) for value in cell]
-        return None if cell is None or cell < 0 else classes[cell]
-
-    sheet = _arrow_sheet(dataset.with_format("arrow")[:], name)
-    for title, feature in dataset.features.items():
-        classes = getattr(getattr(feature, "feature", feature), "names", None)
-        if classes and title in sheet.columns:
-            sheet.columns[title] = named(sheet.columns[title], classes)
+    if hasattr(dataset, "shape"):
+        sheet = _arrow_sheet(dataset.with_format("arrow")[:], name)
+    else:  # A stream, whose rows come with their JSON decoded.
+        sheet = sheet_of_records(name, enumerate(dataset.with_format(None), 1))
+    for title, feature in (dataset.features or {}).items():
+        decode = _decoder(feature, stored=hasattr(dataset, "shape"))
+        if decode and title in sheet.columns:
+            sheet.columns[title] = [decode(cell) for cell in sheet.columns[title]]
     return sheet
+
+
+def _decoder(feature: Any, *, stored: bool) -> Callable[[Any], Any] | None:
+    """What gives a cell its classes' names and its JSON values, at any depth, if it has some."""
+    if isinstance(feature, Mapping):
+        fields = {key: _decoder(inner, stored=stored) for key, inner in feature.items()}
+        if found := {key: decode for key, decode in fields.items() if decode}:
+            return lambda cell: cell and cell | {key: f(cell.get(key)) for key, f in found.items()}
+    elif hasattr(feature, "feature"):
+        if each := _decoder(feature.feature, stored=stored):
+            return lambda cell: cell and [each(value) for value in cell]
+    elif classes := getattr(feature, "names", None):
+        # Datasets marks a row with no label, as in a hidden test set, with -1.
+        return dict(enumerate(classes)).get
+    elif stored and type(feature).__name__ == "Json":
+        return lambda cell: cell and json.loads(cell)
+    return None
 
 
 def _is_hub_id(name: Any) -> bool:
@@ -178,11 +194,23 @@ def load_from_hub(name: str) -> Any:
     try:
         return datasets.load_dataset(repository, config or None)
     except Exception as error:  # The library passes on its HTTP client's own errors.
-        cause = str(error).strip().partition("\n")[0]
         raise CredalError(
-            f"{name} is not a file, and did not load from the Hugging Face hub ({cause}). "
-            "Check the name and the network."
+            f"{name} is not a file, and did not load from the Hugging Face hub "
+            f"{_explained(str(error).strip(), repository)}"
         ) from error
+
+
+def _explained(message: str, repository: str) -> str:
+    """Datasets raises built-in types for these, so only its words tell them apart."""
+    if configs := re.search(r"Config name is missing.*?configs: (\[.*?\])", message, re.DOTALL):
+        return f"(it has the configurations {configs[1]}). Name one, as {repository}:NAME."
+    remedy = "Check the name and the network."
+    if "scripts are no longer supported" in message:
+        remedy = "Download its data files, and give those."
+    elif "gated" in message or "cannot be accessed" in message:
+        remedy = "Check the name. For a private or gated data set, set HF_TOKEN."
+    cause = message.partition("\n")[0].rstrip(".")
+    return f"({cause}). {remedy}"
 
 
 def _hub_sheets(name: str) -> list[Sheet]:
