@@ -16,6 +16,7 @@ from credal_jax.data.names import column_key
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.prediction_files import check_suffix, unguarded, write_rows
 from credal_jax.data.table import LABEL, Slot
+from credal_jax.data.tools import is_flat_export
 from credal_jax.errors import CredalError
 
 # The column that marks a queue.
@@ -25,6 +26,9 @@ SUFFIXES = (".csv", ".json", ".jsonl", ".parquet")
 # What the model said. None of it may be read back as a vote.
 _ADVICE = ("rank", "reason", "doubt_about", "doubt_between", "predicted", "epistemic", "aleatoric")
 
+# These keep Label Studio from finding its own syntax in a name. The joiner is invisible.
+_AT, _JOINER = "\N{FULLWIDTH COMMERCIAL AT}", "\N{WORD JOINER}"
+
 
 def write_queue(
     rows: Sequence[Mapping[str, Any]], slots: Sequence[Slot], path: str | os.PathLike[str]
@@ -32,9 +36,7 @@ def write_queue(
     """`.json` holds tasks for Label Studio. The others have an empty column for each slot."""
     if check_suffix(path, SUFFIXES) == ".json":
         with replacing(Path(path).expanduser()) as draft:
-            draft.write_text(
-                json.dumps([{"data": row} for row in rows], indent=1), encoding="utf-8"
-            )
+            draft.write_text(json.dumps(_tasks(rows), indent=1), encoding="utf-8")
         return
     blanks: dict[str, Any] = {LABEL: None} if slots[0].name == LABEL else {}
     if concepts := {slot.name: None for slot in slots if slot.name != LABEL}:
@@ -43,18 +45,39 @@ def write_queue(
     write_rows(({**{k: r[k] for k in first if k in r}, **blanks, **r} for r in rows), path)
 
 
+def _tasks(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Label Studio refuses the whole file if a task lacks a field that the interface shows."""
+    second = {"text_pair": ""} if any("text_pair" in row for row in rows) else {}
+    return [{"data": {"text": f"Item {row['id']}", **second, **row}} for row in rows]
+
+
 def label_config(slots: Sequence[Slot], pairs: bool) -> str:
     """Label Studio's labelling interface for a queue."""
     view = ElementTree.Element("View")
     for field in ("text", *["text_pair"] * pairs, "reason"):
         ElementTree.SubElement(view, "Text", name=f"shown_{field}", value=f"${field}")
     for slot in slots:
-        ElementTree.SubElement(view, "Header", value=slot.name)
-        choices = ElementTree.SubElement(view, "Choices", name=slot.name, toName="shown_text")
+        ElementTree.SubElement(view, "Header", value=_literal(slot.name))
+        question = _question(slot.name)
+        choices = ElementTree.SubElement(view, "Choices", name=question, toName="shown_text")
         for name in slot.classes:
-            ElementTree.SubElement(choices, "Choice", value=name)
+            choice = ElementTree.SubElement(choices, "Choice", value=_literal(name))
+            if _literal(name) != name:
+                choice.set("alias", name)  # It is exported in place of the value.
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode") + "\n"
+
+
+def _question(name: str) -> str:
+    """Label Studio cuts a name at an @, and refuses one that parses as a number or a boolean."""
+    if re.fullmatch(r"true|false|[-+]?\.?\d[-+\d._e]*", name, re.IGNORECASE):
+        return name + _JOINER
+    return name.replace("@", _AT)
+
+
+def _literal(words: str) -> str:
+    """Label Studio would take the `$5` in "under $5" for a field of the task."""
+    return re.sub(r"\$(?=[\w\[\].{}])", f"${_JOINER}", words)
 
 
 def is_queue(sheet: Sheet) -> bool:
@@ -62,6 +85,11 @@ def is_queue(sheet: Sheet) -> bool:
         raise CredalError(
             f"{sheet.name} holds tasks with no annotations. Label them in Label Studio, and give "
             "its JSON export."
+        )
+    if QUEUED in sheet.columns and is_flat_export(sheet):
+        raise CredalError(
+            f"{sheet.name} is a flat export of a queue, which does not say which columns are "
+            "answers. Export it from Label Studio as JSON, not as CSV or JSON-MIN."
         )
     return QUEUED in sheet.columns
 
@@ -73,7 +101,11 @@ def without_advice(sheet: Sheet) -> Sheet:
         for name, cells in sheet.columns.items()
         if name in sheet.questions or not (name in (*_ADVICE, QUEUED) or name.startswith("meta."))
     }
-    return dataclasses.replace(sheet, columns=columns)
+    if sheet.questions and "features" in columns:
+        columns.pop("text", None)  # It only named the item for the annotator.
+    questions = {name: name.replace(_AT, "@").removesuffix(_JOINER) for name in sheet.questions}
+    columns = {questions.get(name, name): cells for name, cells in columns.items()}
+    return dataclasses.replace(sheet, columns=columns, questions=tuple(questions.values()))
 
 
 def queue_options(sheet: Sheet, of_other_files: ReadOptions) -> ReadOptions:

@@ -28,7 +28,7 @@ def from_tool(sheet: Sheet) -> Sheet:
     """The sheet as it is, unless it is the export of a tool that we know."""
     found = _recognise(sheet)
     if found is None:
-        return sheet
+        return _unwrapped(sheet) if is_flat_export(sheet) else sheet
     tool, convert = found
     rows = []
     questions: Record = {}
@@ -59,6 +59,25 @@ def from_tool(sheet: Sheet) -> Sheet:
     result.notes += [f"left out {count} {what}" for what, count in left_out.items()]
     result.yes_or_no = tool == "Prodigy" and "accept" not in questions
     return result
+
+
+def is_flat_export(sheet: Sheet) -> bool:
+    """Label Studio's CSV, TSV or JSON-MIN, which does not tell answers from imported fields."""
+    return {"annotation_id", "annotator", "lead_time"} <= sheet.columns.keys()
+
+
+def _unwrapped(sheet: Sheet) -> Sheet:
+    """A flat export holds one choice as it is, and any other answer in the tool's own form."""
+
+    def answer(cell: Any) -> Any:
+        value = unpacked(cell)
+        value = value[0] if isinstance(value, list) and len(value) == 1 else value
+        found = _answer(value) if isinstance(value, dict) and len(value) == 1 else None
+        return cell if found is None else found
+
+    columns = {name: list(map(answer, cells)) for name, cells in sheet.columns.items()}
+    notes = [*sheet.notes, "read as a flat export of Label Studio"]
+    return dataclasses.replace(sheet, columns=columns, notes=notes)
 
 
 def _without(item: Record, questions: Record) -> Record:
@@ -105,16 +124,20 @@ def _label_studio(task: Record) -> Iterator[_Work]:
         elif annotation.get("last_action") == "rejected":
             work.left_out = "rejected annotations"
         for result in annotation.get("result") or ():
-            value = result.get("value") or {}
-            if "start" in value:  # It is about a span, not the item.
-                continue
-            if "choices" in value:
-                work.answers[result["from_name"]] = value["choices"]
-            elif "taxonomy" in value:
-                work.answers[result["from_name"]] = ["/".join(path) for path in value["taxonomy"]]
-            elif "rating" in value:
-                work.answers[result["from_name"]] = value["rating"]
+            if (answer := _answer(result.get("value") or {})) is not None:
+                work.answers[result["from_name"]] = answer
         yield work
+
+
+def _answer(value: Record) -> Any:
+    """The vote in one of Label Studio's results, or None if it holds none."""
+    if "start" in value:  # It is about a span, not the item.
+        return None
+    chosen = value.get("choices", value.get("taxonomy"))
+    if not isinstance(chosen, list):
+        return value.get("rating", chosen)
+    # A taxonomy gives the path to each choice, and so do nested choices.
+    return ["/".join(map(str, one)) if isinstance(one, list) else one for one in chosen]
 
 
 def _prodigy(task: Record) -> Iterator[_Work]:

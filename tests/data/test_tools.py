@@ -1,10 +1,15 @@
 """Made-up exports in the forms that each tool documents."""
 
 import json
+import re
+from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 
 import credal_jax as cj
+from credal_jax.data.queue_files import label_config, write_queue
+from credal_jax.data.table import Slot
 from tests.support import counts, write_lines
 
 
@@ -50,6 +55,64 @@ def test_label_studio_with_several_questions_and_choices():
         cj.read_votes(tasks)
     table = cj.read_votes(tasks, label="mood", multi_label="topics")
     assert (counts(table), counts(table, "a")) == ([{"Good": 2}], [{"yes": 1, "no": 1}])
+
+
+def test_label_studio_nested_choices_are_paths():
+    votes = [annotation(1, kind=[["food", "hot"]]), annotation(2, kind=[["food"]])]
+    table = cj.read_votes([{"id": 1, "data": {"text": "x"}, "annotations": votes}])
+    assert counts(table) == [{"food/hot": 1, "food": 1}]
+
+
+@pytest.mark.parametrize("form", ["json", "csv"])
+def test_label_studio_flat_exports(form, tmp_path):
+    stored = json.dumps if form == "csv" else lambda value: value
+    rows = [
+        {"id": 1, "text": "x", "annotator": who, "annotation_id": who, "lead_time": 2.5}
+        | {"stars": stored([{"rating": who}]), "topics": topics}
+        for who, topics in ((4, "a"), (5, stored({"choices": ["a", "b"]})))
+    ]
+    pd.DataFrame(rows).to_csv(tmp_path / "export.csv", index=False)
+    source = tmp_path / "export.csv" if form == "csv" else rows
+    table = cj.read_votes(source, label="stars", multi_label="topics")
+    assert (counts(table), counts(table, "b")) == ([{"4": 1, "5": 1}], [{"yes": 1, "no": 1}])
+    with pytest.raises(cj.CredalError, match=r"flat export of a queue.*as JSON"):
+        cj.read_votes([row | {"queued_for": "data"} for row in rows])
+
+
+def labelled_in_label_studio(rows, slots, file):
+    """Follows the server's checks and the editor's rules, and takes each first choice."""
+
+    def shown(tag):
+        return re.sub(r"\$[\w\[\].{}]+", "undefined", tag.get("value"))
+
+    write_queue([row | {"reason": "Why.", "queued_for": "data"} for row in rows], slots, file)
+    tasks = json.loads(file.read_text())
+    view = ElementTree.fromstring(label_config(slots, any("text_pair" in row for row in rows)))
+    fields = [text.get("value")[1:] for text in view.iter("Text")]
+    assert all(isinstance(task["data"][field], str) for task in tasks for field in fields)
+    assert all(shown(tag) == tag.get("value") for tag in view.iter("Choice"))
+    answers = {
+        question.get("name").partition("@")[0]: [question[0].get("alias", shown(question[0]))]
+        for question in view.iter("Choices")
+    }
+    assert not any(name.isdigit() or name == "true" for name in answers)
+    return cj.read_votes([task | {"annotations": [annotation(1, **answers)]} for task in tasks])
+
+
+def test_names_that_are_syntax_to_label_studio_come_back(tmp_path):
+    concepts = ("has @mention", "7", "true")
+    slots = [Slot("label", ("under $5", "$$")), *(Slot(name, ("no", "yes")) for name in concepts)]
+    table = labelled_in_label_studio([{"id": "a", "text": "x"}], slots, tmp_path / "queue.json")
+    assert counts(table) == [{"under $5": 1}]
+    assert [counts(table, name) for name in concepts] == [[{"no": 1}]] * 3
+
+
+def test_every_task_has_the_fields_that_label_studio_shows(tmp_path):
+    slots, file = [Slot("label", ("a", "b"))], tmp_path / "queue.json"
+    rows = [{"id": "1", "text": "x", "text_pair": "y"}, {"id": "2", "text": "z"}]
+    assert labelled_in_label_studio(rows, slots, file).texts == [("x", "y"), "z"]
+    table = labelled_in_label_studio([{"id": "1", "features": [0.5, 2.0]}], slots, file)
+    assert (table.texts, table.features.tolist()) == (None, [[0.5, 2.0]])
 
 
 def prodigy(who, answer, **task):
