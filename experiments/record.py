@@ -1,6 +1,5 @@
 """Starting a launcher, and recording its results with what made them."""
 
-import importlib.metadata
 import json
 import os
 import platform
@@ -23,6 +22,9 @@ from credal_jax.evaluation.intervals import Figure
 
 
 def _commit() -> str:
+    """A copy without its history can be told in `CREDAL_JAX_COMMIT`."""
+    if told := os.environ.get("CREDAL_JAX_COMMIT"):
+        return told
     described = subprocess.run(
         ["git", "rev-parse", "--short", "HEAD"],
         cwd=Path(__file__).parent,
@@ -34,6 +36,7 @@ def _commit() -> str:
 
 # Read at the start, since a long run may outlast the commit that it began on.
 _COMMIT = _commit()
+_LIBRARIES = ("jax", "flax", "optax", "scipy", "torch", "transformers", "onnxruntime")
 
 
 def plain(value: Any) -> Any:
@@ -52,11 +55,20 @@ def plain(value: Any) -> Any:
 
 
 def provenance() -> dict[str, Any]:
+    devices = f"{jax.device_count()} x {jax.devices()[0].device_kind}"
     return {
         "commit": _COMMIT,
-        "versions": {name: importlib.metadata.version(name) for name in ("jax", "flax", "optax")},
-        "hardware": f"{os.cpu_count()} {platform.machine()} cores; {jax.devices()[0].device_kind}",
+        "versions": {
+            name: sys.modules[name].__version__ for name in _LIBRARIES if name in sys.modules
+        },
+        "hardware": f"{os.cpu_count()} cores of {_processor()}; {devices}",
     }
+
+
+def _processor() -> str:
+    about = Path("/proc/cpuinfo")
+    named = about.exists() and re.search(r"model name\s*: (.+)", about.read_text())
+    return named[1] if named else platform.machine()
 
 
 def write_result(path: Path, results: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 import credal_jax as cj
 from credal_jax.data.benchmarks.files import local_file
+from credal_jax.encoders.encoder import Encoder
 
 SMALL = {"hidden": 16, "epochs": 4, "min_steps": 200, "learning_rate": 0.01}
 SMALL_FLAGS = [f"--{name}={value}" for name, value in SMALL.items()]
@@ -46,6 +47,10 @@ def quietly(function, *arguments, **keywords):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cj.CredalWarning)
         return function(*arguments, **keywords)
+
+
+def opened(encoder, **settings):
+    return Encoder.of(cj.Config(encoder=str(encoder), **settings))
 
 
 def counts(table, slot="label"):
@@ -92,5 +97,13 @@ def run_launcher(name, folder, *flags, **environment):
     # A tiny run is nearly all compilation, which is quicker without optimising.
     environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = 1
     out = folder / "result.json"
-    _, log = finish(start("-m", f"experiments.{name}", f"--out={out}", *flags, **environment))
+    _, log = finish(
+        start(
+            "-m",
+            name if "." in name else f"experiments.{name}",
+            f"--out={out}",
+            *flags,
+            **environment,
+        )
+    )
     return json.loads(out.read_text()), log

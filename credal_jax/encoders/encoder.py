@@ -61,7 +61,7 @@ class Encoder:
             revision=source.revision,
             digest=source.digest(),
             max_length=min(config.max_length, shape.max_length),
-            # The last layers are specialised to pre-training, and their token states transfer worse.
+            # The last layers are specialised to pre-training, so their states transfer worse.
             layer=max(1, round(shape.layers * 5 / 6)),
             width=shape.width,
             precision=config.precision,
@@ -102,8 +102,10 @@ class Encoder:
     @functools.cached_property
     def network(self) -> tuple[Bert, dict[str, Any]]:
         """The module, and its weights on the devices."""
-        source = locate(self.spec.name, self.spec.revision)
-        if source.revision not in (self.spec.revision, self.spec.digest):
+        spec = self.spec
+        # A model that was fitted from a folder knows no commit of the hub's.
+        source = locate(spec.name, None if spec.revision == spec.digest else spec.revision)
+        if source.revision != spec.revision and source.digest() != spec.digest:
             raise CredalError(
                 f"The encoder in {source.name} is not the one that this model was fitted with. "
                 "Restore that encoder, or fit again."

@@ -166,10 +166,11 @@ def _has_content(encoding: Encoding) -> bool:
 def _flags(encoding: Encoding, unknown: set[int | None]) -> tuple[str, ...]:
     characters = lost = 0
     previous = (-1, 0)
-    for token, part, (start, end) in zip(
-        encoding.ids, encoding.sequence_ids, encoding.offsets, strict=True
+    for token, piece, part, (start, end) in zip(
+        encoding.ids, encoding.tokens, encoding.sequence_ids, encoding.offsets, strict=True
     ):
-        if part is None or start == end:
+        # SentencePiece's mark for the start of a word takes the place of that word's first letter.
+        if part is None or start == end or piece == "\u2581":
             continue
         # A byte-level tokenizer has no unknown token: it spells one character in several pieces.
         if part == previous[0] and start < previous[1]:

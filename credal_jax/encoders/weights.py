@@ -120,7 +120,7 @@ def read_weights(files: Sequence[Path], network: Bert, name: str) -> dict[str, A
 
 def _template(shape: Architecture) -> dict[str, Any]:
     """The variables' shapes. One layer is traced, since they are all alike."""
-    rows = Rows(*[jax.ShapeDtypeStruct((1, 1), jnp.int32)] * 4)  # type: ignore[list-item]
+    rows = Rows(*[jax.ShapeDtypeStruct((1, 1), jnp.int32)] * 4)  # type: ignore[arg-type]
     one_layer = Bert(dataclasses.replace(shape, layers=1))
     own = jax.eval_shape(lambda rows: one_layer.init(jax.random.key(0), rows), rows)["params"]
     return {"params": own | {f"layer_{index}": own["layer_0"] for index in range(shape.layers)}}

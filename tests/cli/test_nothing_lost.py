@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import credal_jax as cj
-from credal_jax.encoders.encoder import Encoder
+from credal_jax.encoders import encoder
 from tests.support import SMALL, finish, start, synthetic_rows, write_lines
 
 
@@ -37,7 +37,7 @@ def test_a_killed_embed_keeps_its_work_and_two_processes_share_a_cache(
         left = finish(process)[1]
         assert "/3000" not in left
     with monkeypatch.context() as patch:
-        patch.setattr(Encoder, "_run", None)
+        patch.setattr(encoder, "encoded_shards", None)
         shared = cj.embed(texts, tiny_encoder)
     monkeypatch.setenv("CREDAL_JAX_CACHE", str(cache / "fresh"))
     np.testing.assert_allclose(shared[::50], cj.embed(texts[::50], tiny_encoder), atol=1e-5)
@@ -104,34 +104,3 @@ def test_a_full_disk_is_explained_and_changes_nothing(default_model, tiny_encode
     assert cj.load(tmp_path / "model").id == default_model.id
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cache", "model"]
     assert not [path for path in cache.rglob("*") if path.is_file()]
-
-
-ON_FOUR_DEVICES = """
-import dataclasses, sys, jax, credal_jax as cj
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-contents = cj.load(sys.argv[1])._contents
-mesh = Mesh(jax.devices(), "all")
-assert mesh.size == 4
-def spread(x):
-    split = x.ndim and len(x) % 4 == 0
-    return jax.device_put(x, NamedSharding(mesh, PartitionSpec("all") if split else PartitionSpec()))
-scorer = dataclasses.replace(contents.scorer, variables=jax.tree.map(spread, contents.scorer.variables))
-cj.Model(dataclasses.replace(contents, scorer=scorer)).save(sys.argv[2])
-"""
-
-
-def test_a_model_saved_on_four_devices_loads_on_one(default_model, tmp_path):
-    default_model.save(tmp_path / "one")
-    finish(
-        start(
-            "-c",
-            ON_FOUR_DEVICES,
-            tmp_path / "one",
-            tmp_path / "four",
-            JAX_NUM_CPU_DEVICES=4,
-            JAX_PLATFORMS="cpu",
-        )
-    )
-    assert list(cj.load(tmp_path / "four").predict(np.eye(8))) == list(
-        default_model.predict(np.eye(8))
-    )

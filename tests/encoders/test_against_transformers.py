@@ -53,7 +53,7 @@ def test_every_layer_matches_on_real_weights(oracle, name):
     tokens = tokenize(make_tokenizer(read_tokenizer(source), 128), TEXTS)
     ((rows, places),) = pack(tokens)
     ours = jax.device_get(
-        jax.jit(Bert(shape).apply)(read_weights(source.weight_files(), shape, name), rows)
+        jax.jit(Bert(shape).apply)(read_weights(source.weight_files(), Bert(shape), name), rows)
     )
     expected = list(oracle(name, TEXTS))
     for text, row, span in places:

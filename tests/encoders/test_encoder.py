@@ -1,15 +1,20 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from tokenizers import Tokenizer
+from tokenizers.models import Unigram
+from tokenizers.pre_tokenizers import Metaspace
 
 import credal_jax as cj
-from credal_jax.encoders.encoder import Encoder
+from credal_jax.encoders import encoder
+from credal_jax.encoders.cache import Cache
 from credal_jax.encoders.packing import pack
-from credal_jax.encoders.tokens import Tokens
-from tests.support import finish, start
+from credal_jax.encoders.tokens import Tokens, tokenize
+from tests.support import finish, opened, start
 
 TEXTS = [f"the soup was {'very ' * (i % 40)}good {i}" for i in range(60)]
 
@@ -17,9 +22,9 @@ TEXTS = [f"the soup was {'very ' * (i % 40)}good {i}" for i in range(60)]
 @pytest.fixture
 def encoded(monkeypatch):
     """How many texts each run of the network was given."""
-    sizes, run = [], Encoder._run
+    sizes, run = [], encoder.encoded_shards
     monkeypatch.setattr(
-        Encoder, "_run", lambda self, texts: sizes.append(len(texts)) or run(self, texts)
+        encoder, "encoded_shards", lambda *given: sizes.append(len(given[-1])) or run(*given)
     )
     return sizes
 
@@ -64,11 +69,12 @@ def test_long_texts_are_cut_and_counted_even_from_the_cache(tiny_encoder, cache)
 
 
 @pytest.mark.parametrize(
-    ("suffix", "damage"), [(s, d) for s in ("npy", "npz") for d in ("flip", "cut", "lose")]
+    ("suffix", "damage"),
+    [(s, d) for s in ("tokens.npy", "pooled.npy", "npz") for d in ("flip", "cut", "lose")],
 )
 def test_a_damaged_cache_is_recomputed(tiny_encoder, cache, encoded, suffix, damage):
-    sound = Encoder.open(tiny_encoder).encode(TEXTS)
-    expected = np.concatenate(sound.tokens)
+    sound = opened(tiny_encoder).encode(TEXTS)
+    expected = sound.tokens.joined()
     (file,) = cache.rglob(f"*.{suffix}")
     data = bytearray(file.read_bytes())
     data[len(data) // 2] ^= 0xFF
@@ -76,10 +82,57 @@ def test_a_damaged_cache_is_recomputed(tiny_encoder, cache, encoded, suffix, dam
     if damage != "lose":
         file.write_bytes(data if damage == "flip" else data[:200])
     for _ in range(2):
-        mended = Encoder.open(tiny_encoder).encode(TEXTS)
-    assert encoded == [60, 1 if (suffix, damage) == ("npy", "flip") else 60]
+        mended = opened(tiny_encoder).encode(TEXTS)
+    assert encoded == [60, 1 if damage == "flip" and suffix != "npz" else 60]
     assert_allclose(mended.mean, sound.mean, atol=1e-5)
-    assert_allclose(np.concatenate(mended.tokens), expected, atol=5e-3)
+    assert_allclose(mended.tokens.joined(), expected, atol=5e-3)
+
+
+def test_the_room_that_is_needed_is_said_first_and_pooled_states_are_offered(
+    tiny_encoder, cache, encoded, monkeypatch, capsys
+):
+    texts = [f"{i} " + "the soup was lovely " * 20 for i in range(400)]
+    with monkeypatch.context() as patch:
+        patch.setattr(Cache, "free_bytes", lambda _: 1_000_000)
+        with pytest.raises(
+            cj.CredalError, match=r"need 2\.\d MB .* --states=pooled they need 0\.1"
+        ):
+            cj.embed(texts, tiny_encoder)
+        assert not encoded
+        with pytest.warns(cj.CredalWarning, match="They are not stored"):
+            opened(tiny_encoder).encode(texts, "if_many")
+        assert not cache.exists()
+        pooled = cj.embed(texts, tiny_encoder, states="pooled")
+    small = sum(file.stat().st_size for file in cache.rglob("*.np?"))
+    assert small == pytest.approx(400 * 288, rel=0.05)
+    capsys.readouterr()
+    assert_allclose(cj.embed(texts, tiny_encoder), pooled, atol=1e-5)
+    said = float(re.search(r"need ([\d.]+) MB", capsys.readouterr().err)[1])
+    whole = sum(file.stat().st_size for file in cache.rglob("*.np?")) - small
+    assert said == pytest.approx(whole / 1e6, abs=0.06)
+    cj.embed(texts, tiny_encoder, states="pooled")
+    assert encoded == [400] * 3
+
+
+def test_bfloat16_is_near_float32_and_is_cached_apart(tiny_encoder, cache, encoded):
+    single, half = (cj.embed(TEXTS, tiny_encoder, precision=p) for p in ("float32", "bfloat16"))
+    assert 1e-5 < np.linalg.norm(half - single) / np.linalg.norm(single) < 1e-2
+    assert (cj.embed(TEXTS, tiny_encoder) == single).all()
+    assert encoded == [60, 60]
+
+
+def test_stored_features_take_no_memory(tiny_encoder, cache):
+    texts = [f"{i} " + "the soup was lovely " * 50 for i in range(160)]
+    opened(tiny_encoder).encode(texts)
+    tokens = opened(tiny_encoder).encode(texts).tokens
+    assert all(isinstance(block.base, np.memmap) for block in tokens.blocks if block.nbytes > 2**20)
+    assert max(block.nbytes for block in tokens.blocks) > 2**20
+
+
+def test_a_word_mark_is_no_lost_character():
+    tokenizer = Tokenizer(Unigram([("<unk>", 0), ("\u2581", -1), ("好", -1)], 0))
+    tokenizer.pre_tokenizer = Metaspace()
+    assert [t.flags for t in tokenize(tokenizer, ["好", "吃"])] == [(), ("unknown_tokens",)]
 
 
 @pytest.mark.parametrize(

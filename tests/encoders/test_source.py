@@ -17,11 +17,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import credal_jax as cj
 from credal_jax.encoders import tokens
-from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.source import Source, locate
 from credal_jax.encoders.tokens import make_tokenizer, read_tokenizer, tokenize
 from credal_jax.encoders.weights import read_architecture
-from tests.support import finish, start
+from tests.support import finish, opened, start
 
 NAME, COMMIT = "owner/encoder", "c" * 40
 INDEX = "model.safetensors.index.json"
@@ -96,23 +95,23 @@ def test_a_warm_cache_is_enough(hub, folder, sharded, mirror, monkeypatch):
     hub.mirror = mirror
     if sharded:
         shard(folder)
-    first = Encoder.open(NAME)
+    first = opened(NAME)
     assert (first.spec.revision, first.spec.digest) == (COMMIT, locate(str(folder)).revision)
     forget_what_is_missing()
     hub.requests.clear()
     assert locate(NAME, COMMIT).weight_files()[0].is_file()
     assert hub.requests == []
     hub.failure = (503, None)
-    assert Encoder.open(NAME).spec == first.spec
+    assert opened(NAME).spec == first.spec
     assert len(hub.requests) == 2  # For the newest commit and the optional settings, no retries.
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert Encoder.open(NAME).spec == first.spec
+    assert opened(NAME).spec == first.spec
 
 
 def test_a_second_fit_asks_only_for_the_newest_commit(hub):
-    Encoder.open(NAME)
+    opened(NAME)
     hub.requests.clear()
-    Encoder.open(NAME)
+    opened(NAME)
     assert hub.requests == [f"/{NAME}/resolve/main/config.json"]
 
 
@@ -120,7 +119,7 @@ def test_a_failing_proxy_leaves_the_cache(hub, monkeypatch):
     def refuse(*_, **__):
         raise RuntimeError("the proxy refused")
 
-    Encoder.open(NAME)
+    opened(NAME)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     assert locate(NAME) == Source(NAME, COMMIT)
     with pytest.raises(cj.CredalError, match="the proxy refused"):
@@ -128,7 +127,7 @@ def test_a_failing_proxy_leaves_the_cache(hub, monkeypatch):
 
 
 def test_a_cached_commit_is_found_without_the_client(hub):
-    Encoder.open(NAME)
+    opened(NAME)
     program = (
         "import sys; from credal_jax.encoders.source import locate\n"
         f"locate({NAME!r}, {COMMIT!r}).weight_files()\n"
@@ -163,7 +162,7 @@ def test_offline_with_a_cold_cache(hub, monkeypatch):
 def test_pickled_weights_are_not_fetched(hub, folder):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(cj.CredalError, match=r"pytorch_model\.bin.*save_pretrained"):
-        Encoder.open(NAME)
+        opened(NAME)
     assert not any(path.endswith(".bin") for path in hub.requests)
 
 
@@ -178,7 +177,7 @@ def test_a_damaged_index(folder, content):
 def test_a_folder_is_hashed_once(folder, monkeypatch):
     hashed, digest = [], hashlib.file_digest
     monkeypatch.setattr(hashlib, "file_digest", lambda f, a: hashed.append(f) or digest(f, a))
-    Encoder.open(folder)
+    opened(folder)
     assert [Path(file.name).name for file in hashed] == ["config.json", "model.safetensors"]
 
 
@@ -193,10 +192,10 @@ def test_an_old_tokenizer_is_converted_from_the_cache(hub, folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", stand_in)
     (folder / "tokenizer.json").rename(folder / "vocab.txt")
     (folder / "tokenizer_config.json").write_text("{}")
-    online = Encoder.open(NAME)
+    online = opened(NAME)
     forget_what_is_missing()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert Encoder.open(NAME).tokenizer == online.tokenizer
+    assert opened(NAME).tokenizer == online.tokenizer
 
 
 @pytest.mark.parametrize(
@@ -210,7 +209,7 @@ def test_an_old_tokenizer_is_converted_from_the_cache(hub, folder, monkeypatch):
 )
 def test_the_settings_overrule_the_tokenizer_file(folder, settings, flags):
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
-    assert Encoder.open(folder).tokenize(["Café"])[0].flags == flags
+    assert opened(folder).tokenize(["Café"])[0].flags == flags
 
 
 def byte_level(prefix=False):
@@ -226,7 +225,7 @@ def test_markers_and_a_prefix_space_are_added_as_transformers_adds_them(folder):
     bare = json.loads(byte_level().to_str()) | {"post_processor": None}
     (folder / "tokenizer.json").write_text(json.dumps(bare))
     (folder / "tokenizer_config.json").write_text('{"add_prefix_space": true}')
-    assert Encoder.open(folder).tokenize(["a"])[0].ids.tolist() == [0, 4, 1]
+    assert opened(folder).tokenize(["a"])[0].ids.tolist() == [0, 4, 1]
 
 
 @pytest.fixture(scope="module", params=["word pieces", "bytes", "bytes after a space"])

@@ -17,7 +17,7 @@ from credal_jax.routing import routed_grad
 from credal_jax.training.objectives import Batch, Weights, named_losses, output
 from credal_jax.training.recipe import Recipe
 from credal_jax.training.stages import initial_variables
-from credal_jax.training.step import descend, initial_state
+from credal_jax.training.step import Optimiser, descend, initial_state
 
 OWNER = {"likelihood": "mean", "ambiguity": "aleatoric"}
 WEIGHTS = Weights(1.0, 1.5, 2.0, 0.1, 0.5)
@@ -56,7 +56,7 @@ def leaks(recipe, params, batch, other, *, summed, replaced=None, clip=lambda gr
     def train(batch):
         def step(state, key):
             gradients = clip(gradient(state.params, batch._replace(key=key)))
-            return descend(state, gradients, 0.02, 0.01), None
+            return descend(state, gradients, Optimiser(0.01, 1.0), 0.02), None
 
         return jax.lax.scan(step, initial_state(params), jax.random.split(batch.key, 12))[0].params
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from credal_jax import CredalError
+from credal_jax.encoders.features import Ragged
 from credal_jax.training.batches import Shape, chunks, cut
 from credal_jax.training.plan import make_plan
 
@@ -49,9 +50,10 @@ def test_too_few_groups_are_refused():
 def test_batches_hold_every_token_once():
     generator = np.random.default_rng(0)
     tokens = [np.full((n, 1), i, np.float32) for i, n in enumerate(generator.integers(1, 200, 300))]
-    shape, order = Shape.of(tokens, 4), generator.permutation(300)
+    tokens = Ragged.of(tokens)
+    shape, order = Shape.of(tokens.lengths, 4), generator.permutation(300)
     seen = []
-    for inputs, rows in chunks(tokens, cut(tokens, order, shape), shape, 16):
+    for inputs, rows in chunks(tokens, cut(tokens.lengths, order, shape), shape, 16):
         for states, owners, lengths, places in zip(*map(np.asarray, inputs), rows, strict=True):
             assert (states[owners >= 0, 0] == np.repeat(places, lengths)).all()
             assert lengths[lengths > 0].tolist() == [len(tokens[i]) for i in places[lengths > 0]]

@@ -1,0 +1,112 @@
+"""Encoding texts, beside PyTorch, ONNX Runtime and a large matrix product.
+
+python -m benchmarks.encoding --out=FILE.json
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import transformers
+from absl import flags
+
+from benchmarks import timing
+from benchmarks.peers import encoders as peers
+from credal_jax.config import DEFAULT_ENCODER, Config
+from credal_jax.data.given import as_table
+from credal_jax.encoders.encoder import Encoder
+from experiments.record import launch
+
+DATA = flags.DEFINE_list("data", "cebab,hatexplain", "Benchmarks or files.")
+TEXTS = flags.DEFINE_integer("texts", 512, "How many of each to draw.")
+ENCODER = flags.DEFINE_string("encoder", DEFAULT_ENCODER, "A hub id or a folder.")
+SORTED = flags.DEFINE_list("sorted_batches", "16", "The batch sizes of the sorted rivals.")
+PRECISIONS = flags.DEFINE_list("precisions", "float32", "Ours: float32, bfloat16 or both.")
+SIDE = flags.DEFINE_integer("side", 3072, "The size of the large matrix product.")
+
+
+def products() -> dict[str, Callable[[], Any]]:
+    """A large product in float32, and one in 8 bits, where a quantised encoder would gain."""
+    a = np.random.default_rng(0).normal(size=(SIDE.value, SIDE.value)).astype(np.float32)
+    single, small = jnp.asarray(a), jnp.asarray(20 * a, jnp.int8)
+    found: dict[str, Callable[[], Any]] = {
+        "product, JAX": lambda: jnp.matmul(single, single, precision="highest"),
+        "product, JAX, int8": lambda: jnp.matmul(small, small, preferred_element_type=jnp.int32),
+    }
+    return found | ({"product, NumPy": lambda: a @ a} if jax.default_backend() == "cpu" else {})
+
+
+def ways_to_encode(ours: dict[str, Encoder]) -> dict[str, Callable[[list[str]], np.ndarray]]:
+    def with_ours(encoder: Encoder, texts: list[str]) -> np.ndarray:
+        return encoder.encode(texts, "never", quiet=True, show=False).mean
+
+    ways: dict[str, Any] = {f"ours, {p}": functools.partial(with_ours, e) for p, e in ours.items()}
+    spec, tokenizer = (
+        ours["float32"].spec,
+        transformers.AutoTokenizer.from_pretrained(ENCODER.value),
+    )
+
+    def padded(forward: peers.Forward, batch: int, sort: bool) -> Any:
+        return lambda texts: peers.encode(forward, tokenizer, texts, spec.max_length, batch, sort)
+
+    pytorch = peers.in_pytorch(ENCODER.value, spec.layer)
+    runtimes = {
+        "PyTorch": pytorch,
+        "ONNX Runtime": peers.in_onnx_runtime(ENCODER.value, spec.layer),
+    }
+    ways["PyTorch, 32"] = padded(pytorch, 32, False)
+    for name, forward in runtimes.items():
+        for batch in SORTED.value if forward else ():
+            assert forward
+            ways[f"{name}, sorted, {batch}"] = padded(forward, int(batch), True)
+    return ways
+
+
+def measure(ways: dict[str, Any], encoder: Encoder, texts: list[str]) -> dict[str, Any]:
+    vectors: dict[str, np.ndarray] = {}
+
+    def run(name: str, some: list[str]) -> None:
+        vectors[name] = ways[name](some)
+
+    rivals = {name: functools.partial(run, name, texts) for name in ways}
+    # Ours compiles for each shape that the texts need, so it warms up on all of them.
+    short = {name: functools.partial(run, name, texts[:64]) for name in ways if "ours" not in name}
+    timings = timing.race(rivals | products(), short)
+    shape, lengths = (
+        encoder.network[0].shape,
+        np.array([len(t.ids) for t in encoder.tokenize(texts)]),
+    )
+    for_each_token = 8 * shape.width**2 + 4 * shape.width * (shape.feed_forward + lengths)
+    expected = vectors["PyTorch, 32"]
+    return {
+        "tokens": lengths.sum(),
+        "operations": float(shape.layers * (for_each_token * lengths).sum()),
+        "product_operations": 2.0 * SIDE.value**3,
+        "relative_error": {
+            name: np.linalg.norm(own - expected) / np.linalg.norm(expected)
+            for name, own in vectors.items()
+        },
+        **timings,
+    }
+
+
+def main() -> None:
+    timing.compile_afresh()
+    with timing.empty_cache():
+        ours = {
+            precision: Encoder.of(Config(encoder=ENCODER.value, precision=precision))
+            for precision in dict.fromkeys(["float32", *PRECISIONS.value])
+        }
+        ways, results = ways_to_encode(ours), {}
+        for name in DATA.value:
+            texts = as_table(name, votes=False).contents
+            drawn = np.random.default_rng(0).permutation(len(texts))[: TEXTS.value]
+            results[name] = measure(ways, ours["float32"], [texts[i] for i in drawn])
+    timing.report(results)
+
+
+if __name__ == "__main__":
+    launch(main)

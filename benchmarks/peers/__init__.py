@@ -1,0 +1,1 @@
+"""The same work in PyTorch, ONNX Runtime and SciPy, to be timed beside ours."""

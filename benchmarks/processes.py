@@ -1,0 +1,31 @@
+"""The time and the memory of a new Python process. It reads Linux's `/proc`."""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Usage(NamedTuple):
+    """`gigabytes` is the most that it had allocated. Mapped files, which the system can drop, are
+    not counted."""
+
+    seconds: float
+    gigabytes: float
+
+
+def usage(*arguments: object) -> Usage:
+    with tempfile.TemporaryFile("w+") as log:
+        start, most = time.perf_counter(), 0
+        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
+        while process.poll() is None:
+            held = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            most = max(most, int(held[1]) if held else 0)
+            time.sleep(0.02)
+        if process.returncode:
+            log.seek(0)
+            raise RuntimeError(log.read())
+    return Usage(time.perf_counter() - start, most * 1024 / 1e9)

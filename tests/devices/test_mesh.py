@@ -1,0 +1,103 @@
+"""Four virtual CPU devices against one, and the compiled code for devices that are not here."""
+
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import credal_jax as cj
+from credal_jax.encoders.packing import pack
+from credal_jax.encoders.running import states
+from credal_jax.heads import Inputs
+from credal_jax.model.scores import score_chunk
+from credal_jax.training import running
+from credal_jax.training.loop import train_chunk
+from credal_jax.training.objectives import StageObjective
+from credal_jax.training.recipe import Recipe
+from credal_jax.training.step import Optimiser, initial_state
+from tests.properties.test_separation import problem
+from tests.support import finish, opened, quietly, start
+
+FOUR = {"JAX_NUM_CPU_DEVICES": 4, "JAX_PLATFORMS": "cpu"}
+COMMANDS = """
+import json, sys, jax
+from credal_jax.cli.main import main
+assert jax.device_count() == 4
+assert not any(map(main, json.loads(sys.argv[1])))
+"""
+
+
+def test_four_devices_agree_with_one(job, tmp_path):
+    commands = []
+    for preset in ("default", "paper"):
+        model, out = tmp_path / preset, f"--out={tmp_path / preset}.jsonl"
+        commands += [job.fit(model, preset), ["predict", model, job.file, "--split=test", out]]
+    words = json.dumps(commands, default=str)
+    _, log = finish(start("-c", COMMANDS, words, CREDAL_JAX_CACHE=tmp_path / "cache", **FOUR))
+    assert "Encoding texts" in log
+    for preset in ("default", "paper"):
+        job.check(
+            list(map(json.loads, (tmp_path / f"{preset}.jsonl").read_text().splitlines())), preset
+        )
+        job.check(quietly(cj.load(tmp_path / preset).predict, job.texts), preset)
+
+
+def test_separation_and_pmap_on_four_devices():
+    file = Path(__file__).with_name("four_devices.py")
+    out, _ = finish(start("-m", "pytest", "-q", "-p", "no:cacheprovider", file, **FOUR))
+    assert "4 passed" in out
+
+
+def exported(function, *arguments):
+    done = jax.export.export(jax.jit(function), platforms=("cuda", "tpu"))(*arguments)
+    assert done.platforms == ("cuda", "tpu")
+    return [line for line in done.mlir_module().splitlines() if "dot_general" in line]
+
+
+@pytest.mark.parametrize(
+    ("config", "group"),
+    [
+        (cj.Config(), "mean"),
+        (cj.Config(), "aleatoric"),
+        (cj.Config.of("paper", decorrelation=1.0, covariance="full"), "epistemic"),
+    ],
+)
+def test_the_step_lowers_for_cuda_and_tpu(config, group):
+    recipe = Recipe(config, (3, 2, 3), True)
+    params, batch, _ = problem(recipe)
+    given = batch.given
+    if group == "epistemic":
+        variables = {"params": params.pop("mean"), "constants": batch.constants["mean"]}
+        given = given | {"mean": jax.jit(recipe.networks["mean"].apply)(variables, batch.inputs)}
+    inputs, given = jax.tree.map(lambda x: np.asarray(x)[None], (batch.inputs, given))
+    chunk = batch._replace(inputs=Inputs(*inputs), given=given, key=None)
+    state = initial_state({name: params[name] for name in recipe.routing.stage_of(group).fits})
+
+    def one_chunk(state, keys):
+        objective = StageObjective(recipe, group)
+        return train_chunk(objective, state, None, Optimiser(), chunk, keys, np.ones(1), 1)
+
+    products = exported(one_chunk, state, np.zeros((1, 2), np.uint32))
+    assert products
+    assert all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_encoder_lowers_for_cuda_and_tpu(tiny_encoder, precision):
+    encoder = opened(tiny_encoder, precision=precision)
+    (network, weights), ((rows, _),) = encoder.network, pack(encoder.tokenize(["the soup"]))
+    products = exported(lambda *given: states(network, 1, *given), weights, rows)
+    assert len(products) == 2 * 8
+    assert all(("HIGHEST" if precision == "float32" else "bf16") in line for line in products)
+
+
+def test_the_scores_keep_full_precision_whatever_jax_is_told(paper_model):
+    scorer = paper_model._contents.scorer
+    rows = paper_model.predict(np.eye(8))._outputs, np.full((8, 3), -1)
+    fixed = scorer.variables, scorer.supervised, scorer.points
+    with jax.default_matmul_precision("bfloat16"):
+        products = exported(lambda r: running._mapped(score_chunk, scorer.recipe, fixed, r), rows)
+    assert products
+    assert all("HIGHEST" in line and "bf16" not in line for line in products)
