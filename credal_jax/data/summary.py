@@ -1,12 +1,8 @@
 """How a table was understood, in words."""
 
-from __future__ import annotations
-
 import collections
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from credal_jax.data.table import VoteTable
+from credal_jax.data.table import VoteTable, leading
 
 
 def describe(table: VoteTable) -> str:
@@ -45,7 +41,7 @@ def _slot_lines(table: VoteTable, index: int) -> list[str]:
         facts.append(f"{exact.sum()} with exact shares")
     if several.any():
         pairs = (votes * (votes - 1)).sum(-1)[several] / (totals * (totals - 1))[several]
-        ties = ((votes == votes.max(-1, keepdims=True)).sum(-1) > 1).sum()
+        ties = (leading(votes).sum(-1) > 1).sum()
         facts += [f"pairs of annotators agree {pairs.mean():.0%}", f"{ties} tied"]
     shares = votes.sum(0) / max(totals.sum(), 1e-9)
     classes = [f"{name} {share:.1%}" for name, share in zip(slot.classes, shares, strict=False)]
