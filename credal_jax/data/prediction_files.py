@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from typing import Any
 from credal_jax._atomic import replacing
 from credal_jax.data.formats.sources import read_sheets
 from credal_jax.data.options import ReadOptions
+from credal_jax.data.parquet_files import write_parquet
+from credal_jax.data.spool import Spool, batches
 from credal_jax.errors import CredalError
 
 Row = Mapping[str, Any]
@@ -18,6 +21,8 @@ Row = Mapping[str, Any]
 # A spreadsheet runs a cell that begins so. An apostrophe in front makes it text.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_TO_JSON = json.JSONEncoder(ensure_ascii=False).encode
+_BLOCK = 1024  # rows
 
 
 def check_suffix(
@@ -35,8 +40,8 @@ def check_suffix(
 
 
 def write_rows(rows: Iterable[Row], path: str | os.PathLike[str]) -> None:
-    """Writes the whole file or none of it."""
-    write = {".jsonl": _write_lines, ".csv": _write_csv, ".parquet": _write_parquet}
+    """Writes the whole file or none of it, and holds few rows at a time."""
+    write = {".jsonl": _write_lines, ".csv": _write_csv, ".parquet": write_parquet}
     writer = write[check_suffix(path)]
     with replacing(Path(path).expanduser()) as draft:
         writer(rows, draft)
@@ -48,44 +53,48 @@ def _write_lines(rows: Iterable[Row], path: Path) -> None:
             file.write(json.dumps(row, allow_nan=False) + "\n")
 
 
-def _write_parquet(rows: Iterable[Row], path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    rows = list(rows)
-    columns = {}
-    for name in dict.fromkeys(name for row in rows for name in row):
-        # Parquet has no type for an empty object, nor for a `meta` that changes its form.
-        cells = [None if row.get(name) == {} else row.get(name) for row in rows]
-        try:
-            columns[name] = pa.array(cells)
-            pq.write_table(pa.table({name: columns[name][:0]}), pa.BufferOutputStream())
-        except (pa.ArrowException, OverflowError):
-            columns[name] = pa.array([json.dumps(cell) for cell in cells])
-    pq.write_table(pa.table(columns), path)
-
-
 def _write_csv(rows: Iterable[Row], path: Path) -> None:
-    flat = [dict(_flatten(row)) for row in rows]
-    names = list(dict.fromkeys(name for row in flat for name in row))
-    # Excel reads a file as UTF-8 only if it has the byte-order mark.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_as_cell, names))
-        writer.writerows([_as_cell(row.get(name)) for name in names] for row in flat)
+    """A late row may bring a new column, so the header and the padding are written last."""
+    names: dict[str, None] = {}
+    with Spool(path.parent) as spool:
+        for block in batches(rows, _BLOCK):
+            flat = [_flatten(row, "", {}) for row in block]
+            for row in flat:
+                if not row.keys() <= names.keys():
+                    names |= dict.fromkeys(row)
+            lines: list[str] = []
+            writer = csv.writer(types.SimpleNamespace(write=lines.append))
+            writer.writerows(map(row.get, names) for row in flat)
+            spool.add((len(names), lines))
+        # Excel reads a file as UTF-8 only if it has the byte-order mark.
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file).writerow(map(_as_cell, names))
+            for width, lines in spool:
+                if width < len(names):
+                    lines = [_padded(line, width, len(names)) for line in lines]
+                file.write("".join(lines))
 
 
-def _flatten(row: Row, prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _padded(line: str, width: int, wanted: int) -> str:
+    """`csv` quotes an empty cell only where it is alone in its row."""
+    cells = "" if line == '""\r\n' else line.removesuffix("\r\n")
+    return (cells + "," * (wanted - max(width, 1)) or '""') + "\r\n"
+
+
+def _flatten(row: Row, prefix: str, cells: dict[str, Any]) -> dict[str, Any]:
     for name, value in row.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
+        if type(value) is float or value is None:  # Most are, and the other checks are slow.
+            cells[f"{prefix}{name}"] = value
+        elif isinstance(value, Mapping):
+            _flatten(value, f"{prefix}{name}.", cells)
         else:
-            yield f"{prefix}{name}", value
+            cells[f"{prefix}{name}"] = _as_cell(value)
+    return cells
 
 
 def _as_cell(value: Any) -> Any:
     if isinstance(value, list | tuple):
-        return json.dumps(value, ensure_ascii=False)
+        return _TO_JSON(value)
     if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
         return f"'{value}"
     return value
