@@ -12,9 +12,10 @@ from credal_jax.data import limits
 from credal_jax.data.answers import POSITIONAL, Choices, Vote
 from credal_jax.data.cells import Tally, label_of
 from credal_jax.data.formats.sheet import Sheet
-from credal_jax.data.items import Item, identity
+from credal_jax.data.items import Item
 from credal_jax.data.names import class_key, class_order, column_key, listed, quoted
 from credal_jax.data.options import Classes
+from credal_jax.data.rows import identity
 from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable, class_mask, regroup_classes
 from credal_jax.errors import CredalError
 
@@ -88,7 +89,7 @@ def count_votes(items: Sequence[Item], slot_names: Iterable[str]) -> VoteTable:
         groups=[item.group or content_digest(item.content) for item in items],
         splits=[item.split for item in items],
         meta=[item.meta for item in items],
-        annotators=[_annotators(item) for item in items],
+        annotators=[_annotators(item) if item.votes else {} for item in items],
         slots=slots,
         votes=votes,
         exact=exact,

@@ -12,11 +12,11 @@ from jaxtyping import Float
 from credal_jax.data.benchmarks import is_benchmark, load_benchmark
 from credal_jax.data.checks import cautions
 from credal_jax.data.counting import declare_classes
-from credal_jax.data.items import identity
 from credal_jax.data.joining import join_tables
 from credal_jax.data.names import quoted
 from credal_jax.data.options import Classes, ReadOptions
 from credal_jax.data.read import read_table
+from credal_jax.data.rows import identity
 from credal_jax.data.table import Slot, VoteTable, class_mask, regroup_classes
 from credal_jax.errors import CredalError, CredalWarning, warn
 

@@ -2,26 +2,21 @@
 
 import collections
 import dataclasses
-import json
-import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-from jaxtyping import Float
-
 from credal_jax.data import limits
 from credal_jax.data.answers import POSITIONAL, Answer, Choices, Vote, make_reader
-from credal_jax.data.cells import Tally, unpacked, vector_of
+from credal_jax.data.cells import Tally
 from credal_jax.data.columns import Roles
 from credal_jax.data.formats.sheet import Sheet
 from credal_jax.data.names import as_text, column_key, is_blank, listed, quoted, split_name
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.question import Question
-from credal_jax.data.table import LABEL, Text
+from credal_jax.data.rows import Content, content_of, likeness, meta_of, name_of, word_of
+from credal_jax.data.rows import identity as identity
+from credal_jax.data.table import LABEL
 from credal_jax.errors import CredalError
-
-Content = Text | Float[np.ndarray, " width"]
 
 
 @dataclasses.dataclass(slots=True)
@@ -35,6 +30,14 @@ class Item:
     meta: Any
     origin: tuple[Sheet, int]
     votes: dict[str, dict[str | int, Vote]]
+
+
+def new_item(sheet: Sheet, roles: Roles, row: int, position: int, content: Content) -> Item:
+    """The item that a row begins. `position` counts the rows of all sheets."""
+    item_id = word_of(sheet, roles.id, row) or f"{'row-' * bool(roles.id)}{position}"
+    split = split_name(word_of(sheet, roles.split_column, row) or sheet.split) or ""
+    group, meta = word_of(sheet, roles.group, row), meta_of(sheet, roles, row)
+    return Item(item_id, content, split, group, meta, (sheet, row), {})
 
 
 class Gatherer:
@@ -62,7 +65,7 @@ class Gatherer:
         for row in range(len(sheet)):
             column = ""
             try:
-                item = self._item(sheet, roles, row)
+                item = self.item(sheet, roles, row, self._rows_before + row)
                 for slot, columns, read in readers if item else ():
                     column = columns
                     answers = list(read(row))
@@ -95,33 +98,24 @@ class Gatherer:
             raise CredalError(f"There are more than {limits.CONCEPTS} concepts. Choose fewer.")
         return self.slots.setdefault(key, LABEL if key == LABEL else name)
 
-    def _item(self, sheet: Sheet, roles: Roles, row: int) -> Item | None:
+    def item(self, sheet: Sheet, roles: Roles, row: int, position: int) -> Item | None:
         """The row's item: a new one, or the one that an earlier row began."""
-
-        def cell(column: str | None) -> str:
-            return as_text(sheet.columns[column][row]).strip() if column else ""
-
-        written = cell(roles.split_column) or sheet.split
+        written = word_of(sheet, roles.split_column, row) or sheet.split
         split = split_name(written) or ""
         if written and not split and self._wants_votes:
             self._other_splits[written] += 1
             return None
-        content, given_id = _content(sheet, roles, row), cell(roles.id)
-        # With no id, rows that name their annotators are one item if their texts are the same.
-        name: Any = given_id.removesuffix(".0")
-        if not name and roles.annotator and identity(content):
-            name = (identity(content),)
+        content, given_id = content_of(sheet, roles, row), word_of(sheet, roles.id, row)
+        name = name_of(given_id, content, roles)
         # Ids may restart in each split; a row that names no split belongs to any.
         known = self._by_name.setdefault(name, {}) if name else {}
         item = known.get(split) or next((known[s] for s in known if not s or not split), None)
         if item is None:
-            meta = _meta(sheet, roles, row)
-            item_id = given_id or f"{'row-' * bool(roles.id)}{self._rows_before + row}"
-            item = Item(item_id, content, split, cell(roles.group), meta, (sheet, row), {})
+            item = new_item(sheet, roles, row, position, content)
             self.items.append(item)
             known[split] = item
             return item
-        if item.content is not content and not _same(item.content, content):
+        if item.content is not content and likeness(item.content) != likeness(content):
             if isinstance(item.content, str) and is_blank(item.content):
                 item.content = content
             elif not (isinstance(content, str) and is_blank(content)):
@@ -132,7 +126,7 @@ class Gatherer:
                 )
         if split and not item.split:
             item.split, known[split] = split, known.pop("")
-        item.group = item.group or cell(roles.group)
+        item.group = item.group or word_of(sheet, roles.group, row)
         return item
 
     def _record(self, votes: dict[str | int, Vote], answers: list[Answer]) -> None:
@@ -155,50 +149,3 @@ class Gatherer:
                 self._repeated += same
                 self._changed += not same
             votes[who or len(votes)] = vote
-
-
-def _content(sheet: Sheet, roles: Roles, row: int) -> Content:
-    if roles.text is None:
-        cells = [sheet.columns[column][row] for column in roles.features]
-        return vector_of(cells if len(cells) > 1 else cells[0], sheet.decimal_comma)
-    first = _text(sheet.columns[roles.text][row])
-    second = _text(sheet.columns[roles.text_pair][row]) if roles.text_pair else ""
-    return (first, second) if second else first
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, list) and all(isinstance(token, str) for token in cell):
-        cell = " ".join(cell)
-    if isinstance(cell, list | dict | bytes | np.ndarray):
-        raise CredalError(f"the text is {quoted(cell)}. Name a column of texts with --text.")
-    text = as_text(cell)
-    if len(text) > limits.ROW_CHARACTERS:
-        raise CredalError(f"the text has more than {limits.ROW_CHARACTERS} characters. Shorten it.")
-    # JSON can hold half of a surrogate pair, as when an emoji was cut; UTF-8 cannot.
-    return text if text.isascii() else text.encode(errors="replace").decode()
-
-
-def _same(a: Content, b: Content) -> bool:
-    """Some systems store an accent apart from its letter."""
-    if isinstance(a, str) and isinstance(b, str):
-        a, b = (unicodedata.normalize("NFC", text) for text in (a, b))
-    return identity(a) == identity(b)
-
-
-def identity(content: Content) -> bytes:
-    """The same for two texts that differ only in spacing."""
-    if isinstance(content, np.ndarray):
-        return content.tobytes()
-    parts = [content] if isinstance(content, str) else content
-    return "\0".join(" ".join(part.split()) for part in parts).encode()
-
-
-def _meta(sheet: Sheet, roles: Roles, row: int) -> Any:
-    if not roles.meta:
-        return None
-    cells: Any = {column: sheet.columns[column][row] for column in roles.meta}
-    if [column_key(column) for column in roles.meta] == ["meta"]:
-        (cell,) = cells.values()
-        cells = None if is_blank(cell) else unpacked(cell)
-    as_json = json.dumps(cells, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
-    return json.loads(as_json, parse_constant=lambda _: None)

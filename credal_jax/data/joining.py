@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from credal_jax.data.items import identity
 from credal_jax.data.names import column_key
+from credal_jax.data.rows import identity
 from credal_jax.data.table import BY_ITEM, LABEL, Slot, VoteTable, regroup_classes
 from credal_jax.errors import CredalError
 

@@ -66,6 +66,7 @@ def class_order(name: str) -> tuple[int, float, str]:
     )
 
 
+@functools.lru_cache(4096)
 def split_name(spelling: str) -> str | None:
     """One of `SPLITS`, or None for any other word."""
     return _SPLIT_NAMES.get(spelling.strip().casefold())

@@ -62,10 +62,10 @@ def read_table(
 
     A column named `keep`, where there is one, goes into `meta` whatever the options say.
     """
-    sheets = [_prepared(sheet, title) for sheet in read_sheets(source, options)]
+    sheets = [prepared(sheet, title) for sheet in read_sheets(source, options)]
     others, tables = [sheet for sheet in sheets if not is_queue(sheet)], []
     if others:
-        chosen = [_options_for(s, others, options, remembered or ReadOptions()) for s in others]
+        chosen = [options_for(s, others, options, remembered or ReadOptions()) for s in others]
         tables.append(_table(others, chosen, votes, keep))
     for sheet in map(without_advice, filter(is_queue, sheets)):
         queue = _table([sheet], [queue_options(sheet, options)], votes, keep)
@@ -108,7 +108,7 @@ def _by_slot(classes: Any, table: VoteTable) -> Mapping[str, Classes]:
     return classes if nested or names & classes.keys() else {LABEL: classes}
 
 
-def _prepared(sheet: Sheet, title: str | None) -> Sheet:
+def prepared(sheet: Sheet, title: str | None) -> Sheet:
     sheet.name = title or sheet.name
     if not len(sheet):
         raise CredalError(f"{sheet.name} has no rows of data.")
@@ -124,7 +124,7 @@ def _has(sheet: Sheet, entry: str) -> bool:
     return entry == NONE or bool(matching(sheet, pattern) or family(sheet, pattern))
 
 
-def _options_for(
+def options_for(
     sheet: Sheet, sheets: list[Sheet], given: ReadOptions, remembered: ReadOptions
 ) -> ReadOptions:
     """The given options, then remembered ones whose columns are here, then the tool's own."""

@@ -1,41 +1,71 @@
 """CSV and TSV. Every cell stays text, so `007` and `NA` come through as they were written."""
 
 import collections
+import contextlib
 import csv
+import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from credal_jax.data import limits, vocabulary
-from credal_jax.data.formats.grid import Line, sheet_of_grid
+from credal_jax.data.formats.decoding import CHUNK, lines_of
+from credal_jax.data.formats.grid import Line, sheets_of_grid
 from credal_jax.data.formats.sheet import Sheet
 from credal_jax.errors import CredalError
 
 _DELIMITERS = ",\t;|"
+_SNIFFED = 200_000  # characters
 
 
 def read_delimited(text: str, name: str) -> Sheet:
     """Finds the delimiter, and reads the table."""
-    previous_limit = csv.field_size_limit(limits.ROW_CHARACTERS)
-    try:
-        declared = re.match(r'"?sep=(.)"?[\r\n]', text)
-        delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda d: _fit(text, d))
-        quoting = not (delimiter == "\t" and _quotes_are_text(text))
-        lines = _rows(text, name, delimiter, quoting)
-        sheet = sheet_of_grid(name, itertools.islice(lines, bool(declared), None), "line")
-    finally:
-        csv.field_size_limit(previous_limit)
-    sheet.decimal_comma = delimiter != ","
+    starts = range(0, len(text), CHUNK)
+    (sheet,) = Delimited(lambda: (text[at : at + CHUNK] for at in starts), name).sheets(None)
     return sheet
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in re.finditer(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text))
+class Delimited:
+    """A table whose dialect is found once. `chunks` gives its text anew at each call."""
+
+    def __init__(self, chunks: Callable[[], Iterable[str]], name: str) -> None:
+        self._chunks, self._name = chunks, name
+        start = ""
+        for text in chunks():
+            if len(start := start + text) >= _SNIFFED:
+                break
+        self._declared = declared = re.match(r'"?sep=(.)"?[\r\n]', start)
+        with _long_cells():
+            found = declared[1] if declared else max(_DELIMITERS, key=lambda d: _fit(start, d))
+            self._delimiter = found
+            self._quoting = not (found == "\t" and _quotes_are_text(chunks, name))
+
+    def sheets(self, size: int | None) -> Iterator[Sheet]:
+        """The rows, `size` at a time."""
+        rows = _rows(self._chunks(), self._name, self._delimiter, self._quoting)
+        below = itertools.islice(rows, bool(self._declared), None)
+        sheets = sheets_of_grid(self._name, below, "line", size=size)
+        while True:
+            with _long_cells():  # The limit is the whole process's, so it is put back each time.
+                sheet = next(sheets, None)
+            if sheet is None:
+                return
+            sheet.decimal_comma = self._delimiter != ","
+            yield sheet
 
 
-def _rows(text: str, name: str, delimiter: str, quoting: bool) -> Iterator[Line]:
+@contextlib.contextmanager
+def _long_cells() -> Iterator[None]:
+    previous_limit = csv.field_size_limit(limits.ROW_CHARACTERS)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(previous_limit)
+
+
+def _rows(chunks: Iterable[str], name: str, delimiter: str, quoting: bool) -> Iterator[Line]:
     reader = csv.reader(
-        _lines(text),
+        lines_of(chunks, name),
         delimiter=delimiter,
         quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
         skipinitialspace=True,
@@ -58,7 +88,8 @@ def _rows(text: str, name: str, delimiter: str, quoting: bool) -> Iterator[Line]
 
 def _fit(text: str, delimiter: str) -> tuple[int, float]:
     """How well a delimiter explains the first rows: by known headers, then by even widths."""
-    reader = csv.reader(_lines(text[:200_000]), delimiter=delimiter, skipinitialspace=True)
+    lines = io.StringIO(text[:_SNIFFED], newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = list(itertools.islice(filter(any, reader), 50))
     if not rows:
         return 0, 0
@@ -67,16 +98,15 @@ def _fit(text: str, delimiter: str) -> tuple[int, float]:
     return known, (count / len(rows) + width / 1e4) * (min(width, header_width) > 1)
 
 
-def _quotes_are_text(text: str) -> bool:
+def _quotes_are_text(chunks: Callable[[], Iterable[str]], name: str) -> bool:
     """Many TSV files quote nothing, and there a text may begin with a quotation mark."""
-    if '"' not in text:
+    if not any('"' in text for text in chunks()):
         return False
-    lines = [line.rstrip("\r\n") for line in _lines(text) if "\t" in line]
-    if len({line.count("\t") for line in lines}) > 1:
+    if len({line.count("\t") for line in lines_of(chunks(), name)} - {0}) > 1:
         return False
+    cells = (cell for _, row in _rows(chunks(), name, "\t", quoting=True) for cell in row)
     try:
-        rows = [cells for _, cells in _rows(text, "", "\t", quoting=True)]
+        # Two stray quotes pair up and swallow the rows between them.
+        return any("\t" in cell and "\n" in cell for cell in cells)
     except CredalError:
         return True
-    # Two stray quotes pair up and swallow the rows between them.
-    return any("\t" in cell and "\n" in cell for cells in rows for cell in cells)

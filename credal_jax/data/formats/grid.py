@@ -16,6 +16,14 @@ _LINES_SEARCHED = 30
 
 def sheet_of_grid(name: str, lines: Iterable[Line], unit: str, *, ragged: bool = False) -> Sheet:
     """Skips titles, blank rows and repeated headers. `ragged` rows drop their trailing blanks."""
+    (sheet,) = sheets_of_grid(name, lines, unit, ragged=ragged)
+    return sheet
+
+
+def sheets_of_grid(
+    name: str, lines: Iterable[Line], unit: str, *, ragged: bool = False, size: int | None = None
+) -> Iterator[Sheet]:
+    """The grid's rows, `size` at a time. The last sheet has the notes."""
     rows: Iterator[Line] = (line for line in lines if not all(map(is_blank, line[1])))
     top = list(itertools.islice(rows, _LINES_SEARCHED))
     if not top:
@@ -26,36 +34,43 @@ def sheet_of_grid(name: str, lines: Iterable[Line], unit: str, *, ragged: bool =
     if width > limits.COLUMNS:
         raise CredalError(f"{name} has more than {limits.COLUMNS} columns.")
     columns: list[list[Any]] = [[] for _ in header]
-    places, short, long = [], [], []
+    places: list[int] = []
+    count = short = long = first_short = 0
+    first_long = (0, 0)
     keys = [column_key(as_text(cell)) for cell in header]
+    last_word = keys[-1].rpartition("_")[2]
     seen: dict[str, str] = {}
     for place, cells in itertools.chain(top[start + 1 :], rows):
-        if _repeats_header(cells, keys):
+        if _may_hold(cells[-1], last_word) and _repeats_header(cells, keys):
             continue
+        if len(places) == size:
+            yield Sheet(name, _named(name, header, columns), places, unit)
+            columns, places, seen = [[] for _ in header], [], {}
         if len(cells) < width:
-            short.append(place)
+            short, first_short = short + 1, first_short or place
             cells = cells + [""] * (width - len(cells))
         elif len(cells) > width:
-            long.append((place, len(cells)))
+            long, first_long = long + 1, first_long if long else (place, len(cells))
             if not all(map(is_blank, cells[width:])):
-                raise _too_wide(name, unit, *long[-1], width)
+                raise _too_wide(name, unit, place, len(cells), width)
         for column, cell in zip(columns, cells, strict=False):
             column.append(seen.setdefault(cell, cell) if type(cell) is str else cell)
         places.append(place)
+        count += 1
     # A stray delimiter shifts a row's cells, even where its last one is blank.
-    if not ragged and 0 < len(long) < len(places):
-        raise _too_wide(name, unit, *long[0], width)
-    if not ragged and len(short) == 1 and short[0] == places[-1]:
+    if not ragged and 0 < long < count:
+        raise _too_wide(name, unit, *first_long, width)
+    if not ragged and short == 1 and first_short == places[-1]:
         raise CredalError(
-            f"{name} looks cut off: {unit} {short[0]}, the last, has too few cells. "
+            f"{name} looks cut off: {unit} {first_short}, the last, has too few cells. "
             f"Copy the file again, or complete or delete that {unit}."
         )
     sheet = Sheet(name, _named(name, header, columns), places, unit)
     if start:
         sheet.notes.append(f"the header is on {unit} {top[start][0]}; what is above was skipped")
     if short and not ragged:
-        sheet.notes.append(f"{len(short)} rows end early, as on {unit} {short[0]}; read as blank")
-    return sheet
+        sheet.notes.append(f"{short} rows end early, as on {unit} {first_short}; read as blank")
+    yield sheet
 
 
 def _too_wide(name: str, unit: str, place: int, cells: int, width: int) -> CredalError:
@@ -63,6 +78,11 @@ def _too_wide(name: str, unit: str, place: int, cells: int, width: int) -> Creda
         f"{name}, {unit} {place} has {cells} cells under a header of {width}. "
         "Put quotes around a cell that holds the delimiter, or name every column."
     )
+
+
+def _may_hold(cell: Any, word: str) -> bool:
+    """Spares most rows `column_key`, which costs more than parsing them."""
+    return type(cell) is not str or not cell.isascii() or word in cell.lower()
 
 
 def _repeats_header(cells: list[Any], keys: list[str]) -> bool:

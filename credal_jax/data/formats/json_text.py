@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from credal_jax.data import limits, vocabulary
@@ -13,11 +13,17 @@ from credal_jax.data.names import column_key, quoted, split_name
 from credal_jax.errors import CredalError
 
 _SPACE = re.compile(r"\s*")
+_LONGEST_TOKEN = 16  # A piece that ends within `-Infinity` or an escape fails this near its end.
+
+
+def is_json(start: str, file_name: str) -> bool:
+    opens = re.match(r'\s*(\{|\[\s*[{\["\]])', start)
+    return bool(opens or re.search(r"json(l|\.|$)", file_name[-9:]))
 
 
 def read_json(text: str, name: str) -> list[Sheet]:
     """Reads rows one after another, a list of rows, or an object that holds them."""
-    values = _values(text, name)
+    values = json_values([text], name)
     first = next(values, None)
     if first is None:
         raise CredalError(f"{name} is empty.")
@@ -82,20 +88,46 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
-def _values(text: str, name: str) -> Iterator[tuple[int, Any]]:
+def json_values(chunks: Iterable[str], name: str) -> Iterator[tuple[int, Any]]:
+    """Each value with the line where it begins. The pieces of text may end anywhere."""
     decoder = json.JSONDecoder(object_pairs_hook=_unique_keys, strict=False)
-    start = end = 0
+    chunks, text = iter(chunks), ""
+    start = end = indent = 0  # `indent` is how much of its first line `text` has lost.
     line = 1
-    while (position := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+
+    def read_on() -> bool:
+        """Drops what is parsed. Doubling the rest keeps the retries of a long value linear."""
+        nonlocal text, start, end, indent
+        more, wanted = [], len(text) - start
+        for chunk in chunks:
+            more.append(chunk)
+            if (wanted := wanted - len(chunk)) < 0:
+                break
+        if more:
+            newline = text.rfind("\n", 0, start)
+            indent = start - newline - 1 + indent * (newline < 0)
+            text, start, end = text[start:] + "".join(more), 0, 0
+        return bool(more)
+
+    while True:
+        position = _SPACE.match(text, end).end()  # type: ignore[union-attr]
         line += text.count("\n", start, position)
-        start = position
+        start = end = position
+        if position == len(text):
+            if read_on():
+                continue
+            return
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            cut = "Unterminated" in error.msg or not text[error.pos :].strip()
-            fault = "is cut off" if cut else f"is not valid JSON at column {error.colno}"
+            left = 0 if "Unterminated" in error.msg else len(text[error.pos :].strip())
+            if left < _LONGEST_TOKEN and read_on():
+                continue
+            column = error.colno + indent * (error.lineno == 1)
+            fault = f"is not valid JSON at column {column}" if left else "is cut off"
+            line += text.count("\n", start, error.pos)
             raise CredalError(
-                f"{name}, line {error.lineno} {fault} ({error.msg}). Mend it, or export again."
+                f"{name}, line {line} {fault} ({error.msg}). Mend it, or export again."
             ) from None
         except RecursionError:
             raise CredalError(

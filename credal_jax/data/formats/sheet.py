@@ -10,6 +10,8 @@ from credal_jax.data import limits
 from credal_jax.data.names import column_key, is_blank, quoted
 from credal_jax.errors import CredalError
 
+_SCALARS = frozenset({type(None), str, int, float, bool})
+
 
 @dataclasses.dataclass
 class Sheet:
@@ -38,18 +40,29 @@ class Sheet:
         return [cell for cell in self.columns[column] if not is_blank(cell)]
 
 
-def sheet_of_records(name: str, records: Iterable[tuple[int, Any]], unit: str = "row") -> Sheet:
-    """Numbered mappings as a sheet. Keys that differ only in case or spacing are one column."""
-    columns: dict[str, list[Any]] = {}
-    spelling: dict[str, str] = {}
+def sheet_of_records(
+    name: str,
+    records: Iterable[tuple[int, Any]],
+    unit: str = "row",
+    spelling: dict[str, str] | None = None,
+) -> Sheet:
+    """Numbered mappings as a sheet. Keys that differ only in case or spacing are one column.
+
+    The sheets of one file share a `spelling`, and so each has the earlier ones' columns.
+    """
+    spelling = {} if spelling is None else spelling
+    columns: dict[str, list[Any]] = {title: [] for title in spelling.values()}
+    by_key: dict[str, list[Any]] = {}
     seen: dict[str, str] = {}
     places: list[int] = []
     for place, record in records:
         try:
-            if not isinstance(record, Mapping):
+            if type(record) is not dict and not isinstance(record, Mapping):
                 raise CredalError(f"expected an object with named fields; got {quoted(record)}.")
             for key, cell in record.items():
-                column = columns.setdefault(spelling.setdefault(column_key(str(key)), str(key)), [])
+                if (column := by_key.get(key)) is None:
+                    title = spelling.setdefault(column_key(str(key)), str(key))
+                    column = by_key[str(key)] = columns.setdefault(title, [])
                 if len(column) > len(places):
                     raise CredalError(f"two fields are named {quoted(key)}. Rename one.")
                 if len(column) < len(places):
@@ -68,10 +81,12 @@ def sheet_of_records(name: str, records: Iterable[tuple[int, Any]], unit: str = 
 
 def plain(cell: Any, depth: int = 0) -> Any:
     """A cell in Python's own types, apart from vectors, which stay arrays."""
-    if cell is None or type(cell) in (str, int, float, bool):
+    if type(cell) in _SCALARS:
         return cell
     if depth >= limits.NESTING:
         raise CredalError(f"a value is nested more than {limits.NESTING} deep. Flatten it.")
+    if _is_flat(cell):
+        return list(cell)
     if isinstance(cell, Mapping):
         return {str(key): plain(value, depth + 1) for key, value in cell.items()}
     if isinstance(cell, np.generic):
@@ -86,13 +101,18 @@ def plain(cell: Any, depth: int = 0) -> Any:
     return None if type(cell).__name__ in ("NAType", "NaTType") else cell
 
 
+def _is_flat(cell: Any) -> bool:
+    """A list of plain values, found without a step in Python for each number of a vector."""
+    return type(cell) is list and _SCALARS.issuperset(map(type, cell))
+
+
 def unnest(sheet: Sheet) -> None:
     """Adds a column `a.b` for each field b in a column a of objects, or of lists of objects."""
     waiting = [name for name in sheet.columns if column_key(name) != "meta"]
     while waiting:
         name = waiting.pop(0)
         cells = sheet.columns[name]
-        nested = [cell for cell in cells if isinstance(cell, dict | list)]
+        nested = [cell for cell in cells if isinstance(cell, (dict, list)) and not _is_flat(cell)]
         objects = (x for cell in nested for x in (cell if isinstance(cell, list) else [cell]))
         keys = dict.fromkeys(key for x in objects if isinstance(x, dict) for key in x)
         if len(keys) > limits.CONCEPTS and column_key(name) != "concepts":

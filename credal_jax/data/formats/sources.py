@@ -4,13 +4,13 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from credal_jax.data.formats.decoding import decode, read_bytes
 from credal_jax.data.formats.delimited import read_delimited
-from credal_jax.data.formats.json_text import read_json, sheets_of_value
+from credal_jax.data.formats.json_text import is_json, read_json, sheets_of_value
 from credal_jax.data.formats.sheet import Sheet, sheet_of_records
 from credal_jax.data.formats.workbook import read_workbook
 from credal_jax.data.names import column_key, split_name
@@ -55,8 +55,19 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def _named(names: list[Any], options: ReadOptions) -> list[Sheet]:
+    files, hub_ids = find_files(names)
+    sheets = [sheet for name in hub_ids for sheet in _hub_sheets(name)]
+    for path, split in files.items():
+        for sheet in file_sheets(path, options):
+            sheet.split = sheet.split or split
+            sheets.append(sheet)
+    return sheets
+
+
+def find_files(names: Iterable[Any]) -> tuple[dict[Path, str], list[str]]:
+    """The local files, each with the split that its name gives it, and the hub's ids."""
     files: dict[Path, Path] = {}
-    sheets = []
+    hub_ids = []
     for name in names:
         path = Path(name).expanduser()
         if path.is_dir():
@@ -71,18 +82,17 @@ def _named(names: list[Any], options: ReadOptions) -> list[Sheet]:
         elif path.exists():
             files[path.resolve()] = path
         elif _is_hub_id(name):
-            sheets += _hub_sheets(name)
+            hub_ids.append(name)
         else:
             raise CredalError(f"There is no file {name}, and no benchmark has that name.")
+    splits = {}
     for path in files.values():
         # One file's name says nothing: `test.csv` is often just a trial.
         split = _split_in_name(path) if len(files) > 1 else ""
         if len({file.parent for file in files}) > 1:
             split = split or split_name(path.parent.name) or ""
-        for sheet in _file_sheets(path, options):
-            sheet.split = sheet.split or split
-            sheets.append(sheet)
-    return sheets
+        splits[path] = split
+    return splits, hub_ids
 
 
 def _split_in_name(path: Path) -> str:
@@ -90,7 +100,7 @@ def _split_in_name(path: Path) -> str:
     return str(found.pop()) if len(found) == 1 else ""
 
 
-def _file_sheets(path: Path, options: ReadOptions) -> list[Sheet]:
+def file_sheets(path: Path, options: ReadOptions) -> list[Sheet]:
     name = str(path)
     if path.suffix.lower() == ".parquet":
         return [_parquet_sheet(path, name)]
@@ -103,8 +113,7 @@ def _file_sheets(path: Path, options: ReadOptions) -> list[Sheet]:
         raise CredalError(f"{name} is an old or encrypted Excel file. Save it as xlsx or CSV.")
     text, notes = decode(data, name, options.encoding)
     del data
-    is_json = re.match(r'\s*(\{|\[\s*[{\["\]])', text) or re.search(r"json(l|\.|$)", path.name[-9:])
-    sheets = read_json(text, name) if is_json else [read_delimited(text, name)]
+    sheets = read_json(text, name) if is_json(text, path.name) else [read_delimited(text, name)]
     sheets[0].notes += notes
     return sheets
 
@@ -120,7 +129,23 @@ def _parquet_sheet(source: Path | bytes, name: str) -> Sheet:
     return _arrow_sheet(table, name)
 
 
-def _arrow_sheet(table: Any, name: str) -> Sheet:
+def parquet_sheets(path: Path, size: int) -> Iterator[Sheet]:
+    """The rows, `size` at a time."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    first = 1
+    try:
+        # Without a buffer, a whole row group is read at once, and that may be the whole file.
+        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            for batch in file.iter_batches(size, use_threads=False):
+                yield _arrow_sheet(pa.Table.from_batches([batch]), str(path), first)
+                first += len(batch)
+    except (pa.ArrowException, OSError) as error:
+        raise CredalError(f"{path} is cut off, or is not Parquet ({error}).") from None
+
+
+def _arrow_sheet(table: Any, name: str, first: int = 1) -> Sheet:
     import pyarrow as pa
 
     def cells(column: Any) -> Any:
@@ -129,14 +154,14 @@ def _arrow_sheet(table: Any, name: str) -> Sheet:
             return column.to_numpy()  # A Python float for each number would take eight times more.
         return column.to_pylist(maps_as_pydicts="strict")
 
-    return _columns_sheet(name, table.column_names, [cells(column) for column in table.columns])
+    return _columns_sheet(name, table.column_names, list(map(cells, table.columns)), first)
 
 
-def _columns_sheet(name: str, titles: list[str], columns: list[Any]) -> Sheet:
+def _columns_sheet(name: str, titles: list[str], columns: list[Any], first: int = 1) -> Sheet:
     if len(set(titles)) < len(titles):
         raise CredalError(f"{name} has two columns of the same name. Rename one.")
     rows = (dict(zip(titles, row, strict=True)) for row in zip(*columns, strict=True))
-    return sheet_of_records(name, enumerate(rows, 1))
+    return sheet_of_records(name, enumerate(rows, first))
 
 
 def _frame_sheet(frame: Any) -> Sheet:
