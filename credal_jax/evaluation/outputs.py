@@ -11,9 +11,9 @@ from jaxtyping import Bool, Float, Int
 from scipy import special
 
 from credal_jax.data.cells import label_of, unpacked
-from credal_jax.data.items import identity
 from credal_jax.data.names import as_text, class_key, column_key, is_blank, listed, quoted
 from credal_jax.data.prediction_files import read_rows
+from credal_jax.data.rows import identity
 from credal_jax.data.table import LABEL, VoteTable, leading
 from credal_jax.errors import CredalError, warn
 
