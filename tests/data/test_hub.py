@@ -5,7 +5,7 @@ import pytest
 from datasets import ClassLabel, Dataset, Features, List, Value
 
 import credal_jax as cj
-from credal_jax.data.formats.sources import load_from_hub
+from credal_jax.data.formats.hub import load_from_hub
 from tests.support import counts
 
 MOOD = ClassLabel(names=["bad", "good"])

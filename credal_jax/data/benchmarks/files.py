@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from credal_jax.data.formats.decoding import read_bytes
-from credal_jax.data.formats.sources import load_from_hub
+from credal_jax.data.formats.hub import load_from_hub
 from credal_jax.errors import CredalError
 
 

@@ -1,16 +1,17 @@
 """Whatever was given as data, sent to the reader for its kind."""
 
 import dataclasses
-import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from credal_jax.data.formats.columnar import frame_sheet, parquet_sheet
 from credal_jax.data.formats.decoding import decode, read_bytes
 from credal_jax.data.formats.delimited import read_delimited
+from credal_jax.data.formats.hub import dataset_sheet, hub_sheets
 from credal_jax.data.formats.json_text import is_json, read_json, sheets_of_value
 from credal_jax.data.formats.sheet import Sheet, sheet_of_records
 from credal_jax.data.formats.workbook import read_workbook
@@ -26,9 +27,9 @@ def read_sheets(source: Any, options: ReadOptions) -> list[Sheet]:
     if isinstance(source, str | os.PathLike):
         return _named([source], options)
     if _is_instance(source, "pandas", "DataFrame"):
-        return [_frame_sheet(source)]
+        return [frame_sheet(source)]
     if any(_is_instance(source, "datasets", kind) for kind in ("Dataset", "IterableDataset")):
-        return [_dataset_sheet(source, "the Dataset")]
+        return [dataset_sheet(source, "the Dataset")]
     if isinstance(source, Mapping):
         if not any(split_name(str(key)) for key in source):
             return sheets_of_value({str(key): part for key, part in source.items()}, "the data")
@@ -57,7 +58,7 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
 
 def _named(names: list[Any], options: ReadOptions) -> list[Sheet]:
     files, hub_ids = find_files(names)
-    sheets = [sheet for name in hub_ids for sheet in _hub_sheets(name)]
+    sheets = [sheet for name in hub_ids for sheet in hub_sheets(name)]
     for path, split in files.items():
         for sheet in file_sheets(path, options):
             sheet.split = sheet.split or split
@@ -104,10 +105,10 @@ def _split_in_name(path: Path) -> str:
 def file_sheets(path: Path, options: ReadOptions) -> list[Sheet]:
     name = str(path)
     if path.suffix.lower() == ".parquet":
-        return [_parquet_sheet(path, name)]
+        return [parquet_sheet(path, name)]
     data = read_bytes(path)
     if data.startswith(b"PAR1"):
-        return [_parquet_sheet(data, name)]
+        return [parquet_sheet(data, name)]
     if data.startswith(b"PK\x03\x04"):
         return read_workbook(data, name, options.sheet)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
@@ -119,88 +120,6 @@ def file_sheets(path: Path, options: ReadOptions) -> list[Sheet]:
     return sheets
 
 
-def _parquet_sheet(source: Path | bytes, name: str) -> Sheet:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        table = pq.read_table(pa.BufferReader(source) if isinstance(source, bytes) else source)
-    except (pa.ArrowException, OSError) as error:
-        raise CredalError(f"{name} is cut off, or is not Parquet ({error}).") from None
-    return _arrow_sheet(table, name)
-
-
-def parquet_sheets(path: Path, size: int) -> Iterator[Sheet]:
-    """The rows, `size` at a time."""
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    first = 1
-    try:
-        # Without a buffer, a whole row group is read at once, and that may be the whole file.
-        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            for batch in file.iter_batches(size, use_threads=False):
-                yield _arrow_sheet(pa.Table.from_batches([batch]), str(path), first)
-                first += len(batch)
-    except (pa.ArrowException, OSError) as error:
-        raise CredalError(f"{path} is cut off, or is not Parquet ({error}).") from None
-
-
-def _arrow_sheet(table: Any, name: str, first: int = 1) -> Sheet:
-    import pyarrow as pa
-
-    def cells(column: Any) -> Any:
-        inner = getattr(column.type, "value_type", pa.null())
-        if pa.types.is_floating(inner) and not pa.types.is_dictionary(column.type):
-            return column.to_numpy()  # A Python float for each number would take eight times more.
-        return column.to_pylist(maps_as_pydicts="strict")
-
-    return _columns_sheet(name, table.column_names, list(map(cells, table.columns)), first)
-
-
-def _columns_sheet(name: str, titles: list[str], columns: list[Any], first: int = 1) -> Sheet:
-    if len(set(titles)) < len(titles):
-        raise CredalError(f"{name} has two columns of the same name. Rename one.")
-    rows = (dict(zip(titles, row, strict=True)) for row in zip(*columns, strict=True))
-    return sheet_of_records(name, enumerate(rows, first))
-
-
-def _frame_sheet(frame: Any) -> Sheet:
-    if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
-        frame = frame.reset_index()
-    columns = [frame.iloc[:, index].tolist() for index in range(frame.shape[1])]
-    return _columns_sheet("the DataFrame", [str(title) for title in frame.columns], columns)
-
-
-def _dataset_sheet(dataset: Any, name: str) -> Sheet:
-    if hasattr(dataset, "shape"):
-        sheet = _arrow_sheet(dataset.with_format("arrow")[:], name)
-    else:  # A stream, whose rows come with their JSON decoded.
-        sheet = sheet_of_records(name, enumerate(dataset.with_format(None), 1))
-    for title, feature in (dataset.features or {}).items():
-        decode = _decoder(feature, stored=hasattr(dataset, "shape"))
-        if decode and title in sheet.columns:
-            sheet.columns[title] = [decode(cell) for cell in sheet.columns[title]]
-    return sheet
-
-
-def _decoder(feature: Any, *, stored: bool) -> Callable[[Any], Any] | None:
-    """What gives a cell its classes' names and its JSON values, at any depth, if it has some."""
-    if isinstance(feature, Mapping):
-        fields = {key: _decoder(inner, stored=stored) for key, inner in feature.items()}
-        if found := {key: decode for key, decode in fields.items() if decode}:
-            return lambda cell: cell and cell | {key: f(cell.get(key)) for key, f in found.items()}
-    elif hasattr(feature, "feature"):
-        if each := _decoder(feature.feature, stored=stored):
-            return lambda cell: cell and [each(value) for value in cell]
-    elif classes := getattr(feature, "names", None):
-        # Datasets marks a row with no label, as in a hidden test set, with -1.
-        return dict(enumerate(classes)).get
-    elif stored and type(feature).__name__ == "Json":
-        return lambda cell: cell and json.loads(cell)
-    return None
-
-
 def _is_hub_id(name: Any) -> bool:
     """`owner/name` or `owner/name:config`, unless it looks like a mistyped path."""
     return (
@@ -209,37 +128,3 @@ def _is_hub_id(name: Any) -> bool:
         and not name.lower().endswith(_SUFFIXES)
         and not os.path.isdir(name.partition("/")[0])
     )
-
-
-def load_from_hub(name: str) -> Any:
-    """The `DatasetDict` of `owner/name` or `owner/name:config`."""
-    import datasets
-
-    repository, _, config = name.partition(":")
-    try:
-        return datasets.load_dataset(repository, config or None)
-    except Exception as error:  # The library passes on its HTTP client's own errors.
-        raise CredalError(
-            f"{name} is not a file, and did not load from the Hugging Face hub "
-            f"{_explained(str(error).strip(), repository)}"
-        ) from error
-
-
-def _explained(message: str, repository: str) -> str:
-    """Datasets raises built-in types for these, so only its words tell them apart."""
-    if configs := re.search(r"Config name is missing.*?configs: (\[.*?\])", message, re.DOTALL):
-        return f"(it has the configurations {configs[1]}). Name one, as {repository}:NAME."
-    remedy = "Check the name and the network."
-    if "scripts are no longer supported" in message:
-        remedy = "Download its data files, and give those."
-    elif "gated" in message or "cannot be accessed" in message:
-        remedy = "Check the name. For a private or gated data set, set HF_TOKEN."
-    cause = message.partition("\n")[0].rstrip(".")
-    return f"({cause}). {remedy}"
-
-
-def _hub_sheets(name: str) -> list[Sheet]:
-    return [
-        dataclasses.replace(_dataset_sheet(part, f"{name} [{split}]"), split=str(split))
-        for split, part in load_from_hub(name).items()
-    ]

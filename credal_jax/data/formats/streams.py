@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from credal_jax.data import limits
+from credal_jax.data.formats.columnar import parquet_sheets
 from credal_jax.data.formats.decoding import byte_chunks, find_encoding, text_chunks
 from credal_jax.data.formats.delimited import Delimited
 from credal_jax.data.formats.json_text import is_json, json_values
 from credal_jax.data.formats.sheet import Sheet, sheet_of_records
-from credal_jax.data.formats.sources import file_sheets, parquet_sheets
+from credal_jax.data.formats.sources import file_sheets
 from credal_jax.data.options import ReadOptions
 from credal_jax.errors import CredalError
 
