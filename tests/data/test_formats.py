@@ -219,3 +219,9 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(cj.CredalError, match="No space left"):
         write_rows(rows(), path)
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out.jsonl", "old")]
+
+
+def test_a_folder_with_only_a_readme_is_refused(tmp_path):
+    (tmp_path / "README.txt").write_text("The votes will follow.")
+    with pytest.raises(cj.CredalError, match="holds no CSV"):
+        cj.read_votes(tmp_path)

@@ -5,7 +5,9 @@ import pytest
 from datasets import ClassLabel, Dataset, Features, List, Value
 
 import credal_jax as cj
+from credal_jax.data.blocks import item_blocks
 from credal_jax.data.formats.hub import load_from_hub
+from credal_jax.data.options import ReadOptions
 from tests.support import counts
 
 MOOD = ClassLabel(names=["bad", "good"])
@@ -56,6 +58,25 @@ def test_cells_of_mixed_types_are_decoded(dataset):
 def test_a_selection_and_a_format_are_respected():
     part = Dataset.from_dict({"text": ["a", "b", "c"], "label": ["x", "y", "z"]})
     assert cj.read_votes(part.select([2, 0]).with_format("numpy")).texts == ["c", "a"]
+
+
+def test_a_saved_folder_is_read_with_its_classes_and_splits(tmp_path):
+    features = Features({"text": Value("string"), "label": MOOD})
+    train, test = (
+        Dataset.from_dict({"text": [text], "label": [label]}, features)
+        for text, label in (("a", 1), ("b", 0))
+    )
+    folder = tmp_path / "saved"
+    datasets.DatasetDict(train=train, test=test).save_to_disk(folder)
+    for source in (folder, [folder / "train", folder / "test"]):
+        table = cj.read_votes(source)
+        assert (counts(table), table.splits) == ([{"good": 1}, {"bad": 1}], ["train", "test"])
+    (block,) = item_blocks(folder / "test", ReadOptions())
+    assert block.texts == ["b"]
+
+    next(folder.glob("test/*.arrow")).write_bytes(b"cut")
+    with pytest.raises(cj.CredalError, match="incomplete or damaged"):
+        cj.read_votes(folder)
 
 
 def test_the_configurations_are_listed(tmp_path):

@@ -1,9 +1,10 @@
-"""The Datasets library's tables: in memory, or on the Hugging Face hub."""
+"""The Datasets library's tables: in memory, in a saved folder, or on the Hugging Face hub."""
 
 import dataclasses
 import json
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from credal_jax.data.formats.columnar import arrow_sheet
@@ -40,10 +41,35 @@ def _decoder(feature: Any, *, stored: bool) -> Callable[[Any], Any] | None:
     return None
 
 
+def is_saved_dataset(path: Path) -> bool:
+    """Whether `save_to_disk` wrote this folder. Its JSON files describe the rows, and hold none."""
+    marks = ("dataset_dict.json",), ("state.json", "dataset_info.json")
+    return any(all((path / name).is_file() for name in names) for names in marks)
+
+
+def saved_sheets(folder: Path) -> list[Sheet]:
+    import datasets
+
+    try:
+        # An absolute path cannot be taken for the address of a remote store.
+        saved = datasets.load_from_disk(str(folder.resolve()))
+    except Exception as error:  # The library passes on what its JSON and Arrow readers raise.
+        raise CredalError(
+            f"{folder} is a saved data set that is incomplete or damaged ({error}). Save it again."
+        ) from error
+    if isinstance(saved, Mapping):
+        return _split_sheets(saved, str(folder))
+    return [dataset_sheet(saved, str(folder))]
+
+
 def hub_sheets(name: str) -> list[Sheet]:
+    return _split_sheets(load_from_hub(name), name)
+
+
+def _split_sheets(splits: Mapping[Any, Any], name: str) -> list[Sheet]:
     return [
         dataclasses.replace(dataset_sheet(part, f"{name} [{split}]"), split=str(split))
-        for split, part in load_from_hub(name).items()
+        for split, part in splits.items()
     ]
 
 

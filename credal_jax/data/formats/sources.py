@@ -11,7 +11,7 @@ from typing import Any
 from credal_jax.data.formats.columnar import frame_sheet, parquet_sheet
 from credal_jax.data.formats.decoding import decode, read_bytes
 from credal_jax.data.formats.delimited import read_delimited
-from credal_jax.data.formats.hub import dataset_sheet, hub_sheets
+from credal_jax.data.formats.hub import dataset_sheet, hub_sheets, is_saved_dataset, saved_sheets
 from credal_jax.data.formats.json_text import is_json, read_json, sheets_of_value
 from credal_jax.data.formats.sheet import Sheet, sheet_of_records
 from credal_jax.data.formats.workbook import read_workbook
@@ -67,18 +67,17 @@ def _named(names: list[Any], options: ReadOptions) -> list[Sheet]:
 
 
 def find_files(names: Iterable[Any]) -> tuple[dict[Path, str], list[str]]:
-    """The local files, each with the split that its name gives it, and the hub's ids."""
+    """The local files, each with the split that its name gives it, and the hub's ids.
+
+    A folder that Datasets saved counts as one file.
+    """
     files: dict[Path, Path] = {}
     hub_ids = []
     for name in names:
         path = Path(name).expanduser()
-        if path.is_dir():
-            inside = [f for f in sorted(path.iterdir()) if f.suffix.lower() in _SUFFIXES]
-            files |= {
-                f.resolve(): f
-                for f in inside
-                if not f.name.upper().startswith((".", "~$", "README", "LICENSE"))
-            }
+        if path.is_dir() and not is_saved_dataset(path):
+            inside = [f for f in sorted(path.iterdir()) if _is_data(f)]
+            files |= {f.resolve(): f for f in inside}
             if not inside:
                 raise CredalError(f"The folder {path} holds no CSV, JSON, Parquet or xlsx file.")
         elif path.exists():
@@ -97,6 +96,11 @@ def find_files(names: Iterable[Any]) -> tuple[dict[Path, str], list[str]]:
     return splits, hub_ids
 
 
+def _is_data(path: Path) -> bool:
+    aside = path.name.upper().startswith((".", "~$", "README", "LICENSE"))
+    return path.suffix.lower() in _SUFFIXES and not aside
+
+
 def _split_in_name(path: Path) -> str:
     found = {split_name(word) for word in re.split(r"[^a-z]+", column_key(path.name))} - {None}
     return str(found.pop()) if len(found) == 1 else ""
@@ -104,6 +108,8 @@ def _split_in_name(path: Path) -> str:
 
 def file_sheets(path: Path, options: ReadOptions) -> list[Sheet]:
     name = str(path)
+    if is_saved_dataset(path):
+        return saved_sheets(path)
     if path.suffix.lower() == ".parquet":
         return [parquet_sheet(path, name)]
     data = read_bytes(path)
