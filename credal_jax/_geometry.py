@@ -13,6 +13,9 @@ from credal_jax._masking import as_float, masked
 # Accelerators round matrix products to fewer bits unless told otherwise.
 _PRECISION = jax.lax.Precision.HIGHEST
 
+# The half-widths that Eq. 10 asks of a class with no error, and of one with the largest.
+SIGMA_RANGE = (0.05, 1.5)
+
 
 class Ellipsoid(NamedTuple):
     """`scale` is L or its diagonal. It and `mu` are zero at the classes that are not `real`."""
@@ -55,6 +58,14 @@ class Ellipsoid(NamedTuple):
 
     def frozen(self) -> "Ellipsoid":
         return Ellipsoid(*jax.lax.stop_gradient(tuple(self)))
+
+
+def target_width(
+    error: Float[Array, "*shape"], sigma_range: tuple[float, float] = SIGMA_RANGE
+) -> Float[Array, "*shape"]:
+    """An error from 0 to 1, scaled onto `sigma_range`."""
+    least, most = sigma_range
+    return least + (most - least) * error
 
 
 def product(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -12,7 +12,14 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from credal_jax._geometry import Ellipsoid, each_ellipsoid, farthest_point, product
+from credal_jax._geometry import (
+    SIGMA_RANGE,
+    Ellipsoid,
+    each_ellipsoid,
+    farthest_point,
+    product,
+    target_width,
+)
 from credal_jax._masking import as_float, centre, divide, log_softmax, masked, root, softmax
 from credal_jax.ellipsoid import log_volume
 from credal_jax.votes import majority, vote_shares
@@ -133,7 +140,7 @@ def error_loss(
     votes: Float[ArrayLike, "*batch classes"],
     *,
     scale_tril: ArrayLike | None = None,
-    sigma_range: tuple[float, float] = (0.05, 1.5),
+    sigma_range: tuple[float, float] = SIGMA_RANGE,
     where: ArrayLike | None = None,
 ) -> Float[Array, "*batch"]:
     """Pulls each half-width towards its class's error, scaled onto `sigma_range` (Eq. 10).
@@ -150,8 +157,7 @@ def error_loss(
     real &= truth.any(-1, keepdims=True)
     error = jnp.abs(softmax(jax.lax.stop_gradient(mu), real) - truth)
     widths = each_ellipsoid(lambda e: root(e.variances), truth, sigma, scale_tril, real)
-    least, most = sigma_range
-    miss, _ = masked(widths - (least + (most - least) * error), real)
+    miss, _ = masked(widths - target_width(error, sigma_range), real)
     return divide(jnp.sum(miss**2, axis=-1), real.sum(-1))
 
 

@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 
 import credal_jax as cj
 from credal_jax import losses
+from credal_jax._geometry import target_width
 from credal_jax._masking import centre
 from credal_jax.baselines import Bench, Estimate
 from credal_jax.baselines.families import CLASSIFIER, REGRESSOR, Family, Real
@@ -52,7 +53,7 @@ def _error_loss(
 ) -> tuple[Array, Array]:
     """Eq. 10 with the given shares in the place of a majority."""
     mu, shares, sigma = given["mean"][:, None], given["votes"][:, None], _sigma(raw)
-    miss = sigma - (0.05 + 1.45 * jnp.abs(jax.nn.softmax(mu) - shares))
+    miss = sigma - target_width(jnp.abs(jax.nn.softmax(mu) - shares))
     divergence = losses.hausdorff_kl(centre(mu, real), sigma)
     return jnp.square(miss).mean(-1) + beta * divergence, given["votes"].any(-1)
 

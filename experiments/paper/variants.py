@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from credal_jax import losses
+from credal_jax._geometry import target_width
 from credal_jax._masking import centre, softmax
 from credal_jax.ellipsoid import probability_bounds
 from credal_jax.heads import Ambiguity, Centre, Inputs
@@ -57,7 +58,7 @@ class ResidualTarget(_OtherEpistemicLoss):
     def _value(self, mu: Array, sigma: Array, votes: Array, kl: BySlot, beta: Any) -> BySlot:
         real, truth = self.recipe.real, majority(votes)
         error = 1 - jnp.sum(softmax(mu, real) * truth, -1)
-        target = 0.05 + 1.45 * jnp.maximum(error - vote_entropy(votes), 0)
+        target = target_width(jnp.maximum(error - vote_entropy(votes), 0))
         miss = jnp.sum(jnp.square(sigma - target[..., None]) * real[None], -1) / real.sum(-1)[None]
         return miss * truth.any(-1) + beta * kl
 
