@@ -15,7 +15,7 @@ import credal_jax as cj
 from credal_jax.cli.flags import parse
 from credal_jax.config import DECIDING
 from credal_jax.data.given import as_table
-from credal_jax.report.scores import error_at_coverage
+from credal_jax.evaluation.metrics import error_at_coverage
 from experiments import plots
 from experiments.foreign import foreign_texts
 from experiments.record import curve_over_seeds, launch, write_result

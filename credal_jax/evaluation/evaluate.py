@@ -64,15 +64,11 @@ def evaluate(
     names = critical.split(",") if isinstance(critical, str) else list(map(str, critical))
     watched = class_positions(names, label.classes, "--critical")
     pooled = measures.concept_measures(list(concepts.values()), len(table))
-    counts = np.array([(actions == action).sum() for action in ACTIONS])
-    routed = np.where(
-        np.isin(actions, ACTIONS), np.argmax(actions[:, None] == np.array(ACTIONS), 1), np.nan
-    )
     sections: dict[str, dict[str, dict[str, Measure]]] = {
         "figures": {
             "": measures.label_measures(label, entropy)
             | {f"concept_{name}": measure for name, measure in pooled.items()}
-            | {"quadrant_balance": measures.over(_balance, action=routed)}
+            | {"quadrant_balance": measures.action_balance(actions)}
             | measures.trust_measures(error, trusted)
             | (measures.critical_measures(label, watched, trusted) if watched else {})
         },
@@ -87,7 +83,7 @@ def evaluate(
         "quadrants": {
             action: measures.subset_measures(error, actions == action)
             | {"entropy": measures.over(metrics.mean, actions == action, entropy=entropy)}
-            for action in (ACTIONS if counts.any() else ())
+            for action in (ACTIONS if np.isfinite(trusted).any() else ())
         },
         "slices": {
             value: measures.subset_measures(error, inside)
@@ -139,10 +135,6 @@ def choose_split(table: VoteTable, split: str | None) -> tuple[str, Bool[np.ndar
     if not table.annotated[wanted].any():
         raise CredalError(f"--split: the {name} rows have no votes to evaluate against.")
     return name, wanted
-
-
-def _balance(actions: measures.Column) -> float:
-    return metrics.balance(np.bincount(actions.astype(int), minlength=len(ACTIONS)))
 
 
 def _actions(rows: Sequence[Row], label: Judged) -> tuple[np.ndarray, Thresholds | None]:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 
+from credal_jax.decisions.actions import ACTIONS
 from credal_jax.decisions.policy import is_critical
 from credal_jax.evaluation import metrics, selective
 from credal_jax.evaluation.intervals import Measure, Rows
@@ -45,12 +46,22 @@ def error_auroc(scores: Column, errors: Column) -> float:
     return metrics.auroc(scores, errors > 0)
 
 
-def _accuracy(errors: Column) -> float:
+def accuracy(errors: Column) -> float:
     return 1 - metrics.mean(errors)
 
 
 def _both(first: Column, second: Column) -> float:
     return metrics.mean(first * second)
+
+
+def action_balance(actions: Shaped[np.ndarray, " items"]) -> Measure:
+    """How evenly the four actions are used, among the items that have one."""
+    chosen = actions[:, None] == np.array(ACTIONS)
+
+    def balance(indices: Column) -> float:
+        return metrics.balance(np.bincount(indices.astype(int), minlength=len(ACTIONS)))
+
+    return over(balance, action=np.where(chosen.any(-1), chosen.argmax(-1), np.nan))
 
 
 def trust_measures(
@@ -87,10 +98,10 @@ def label_measures(label: Judged, entropy: Column) -> dict[str, Measure]:
     brier = ((p - q) ** 2).sum(-1) + 1 - (q**2).sum(-1)
     covered = (label.label_set * label.leading).max(-1)
     return {
-        "accuracy": over(_accuracy, error=error),
+        "accuracy": over(accuracy, error=error),
         "majority_baseline": over(best_constant, votes=voted),
         "concept_path_accuracy": over(
-            _accuracy, label_from_concepts=label.error_of(label.concept_choice)
+            accuracy, label_from_concepts=label.error_of(label.concept_choice)
         ),
         "concept_share": over(metrics.mean, concept_share=label.concept_share),
         "brier": over(lambda _, x: metrics.mean(x), votes=voted, probabilities=brier),
@@ -121,7 +132,7 @@ def class_measures(label: Judged, k: int, trusted: Column) -> dict[str, Measure]
     """On the items that class k leads alone."""
     own = label.leading[:, k] & (label.leading.sum(-1) == 1)
     return {
-        "recall": over(_accuracy, own, error=label.error),
+        "recall": over(accuracy, own, error=label.error),
         "label_set_coverage": over(metrics.mean, own, label_set=label.label_set[:, k]),
         "let_through": over(_both, own, error=label.error, action=trusted),
     }
@@ -136,7 +147,7 @@ def concept_measures(concepts: Sequence[Judged], items: int) -> dict[str, Measur
     error, entropy = stacked("error"), stacked("entropy")
     epistemic, aleatoric = stacked("epistemic"), stacked("aleatoric")
     return {
-        "accuracy": over(_accuracy, error=error),
+        "accuracy": over(accuracy, error=error),
         "rho_aleatoric_entropy": over(metrics.spearman, aleatoric=aleatoric, entropy=entropy),
         "auroc_epistemic": over(error_auroc, epistemic=epistemic, error=error),
     }
@@ -146,7 +157,7 @@ def subset_measures(error: Column, inside: Bool[np.ndarray, " items"]) -> dict[s
     """How large a part of the items is, and what it is like."""
     return {
         "share": lambda rows: (metrics.mean(inside[rows]), int(inside[rows].sum())),
-        "accuracy": over(_accuracy, inside, error=error),
+        "accuracy": over(accuracy, inside, error=error),
     }
 
 

@@ -57,3 +57,20 @@ def balance(counts: Float[np.ndarray, " cells"]) -> float:
     if not counts.any():
         raise UndefinedError("no items")
     return float(1 - counts.std(ddof=1) / counts.mean())
+
+
+def among_lowest(
+    scores: Values, events: Values | Events, counts: Float[np.ndarray, " levels"]
+) -> Float[np.ndarray, " levels"]:
+    """The events among each count of the lowest scores. Equal scores are taken in equal parts."""
+    _, tier = np.unique(scores, return_inverse=True)
+    items, found = (np.r_[0, np.bincount(tier, weights).cumsum()] for weights in (None, events))
+    return np.asarray(np.interp(counts, items, found))
+
+
+def error_at_coverage(
+    scores: Values, errors: Values, coverage: Float[np.ndarray, " levels"]
+) -> Float[np.ndarray, " levels"]:
+    """The error rate within each share of the items, taken from the lowest score up."""
+    counts = coverage * len(scores)
+    return among_lowest(scores, errors, counts) / counts

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from credal_jax.errors import CredalError
 from credal_jax.evaluation.intervals import Figure, Measure, Rows, estimate
+from credal_jax.evaluation.metrics import among_lowest
 
 __all__ = [
     "Comparison",
@@ -65,14 +66,8 @@ def selective_curve(
         raise CredalError(
             f"scores must be one number for each item, and no NaN; got {values.shape}."
         )
-    _, tier = np.unique(values, return_inverse=True)
     kept = np.ceil(levels * len(values) - 1e-9)
-
-    def among_kept(events: Bool[np.ndarray, " items"]) -> Float[np.ndarray, " levels"]:
-        totals = (np.r_[0, np.bincount(tier, weights).cumsum()] for weights in (None, events))
-        return np.interp(kept, *totals)
-
-    at_risk, missed = among_kept(truly), among_kept(truly & ~predicted)
+    at_risk, missed = (among_lowest(values, x, kept) for x in (truly, truly & ~predicted))
     rate = np.divide(missed, at_risk, out=np.zeros_like(missed), where=at_risk > 0)
     return SelectiveCurve(levels, rate, (truly.sum() - at_risk) / max(truly.sum(), 1))
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
+from credal_jax.evaluation.metrics import error_at_coverage
 from credal_jax.evaluation.result import Evaluation
 from credal_jax.report import style
 
@@ -60,13 +61,6 @@ def risk_coverage(result: Evaluation, ax: Axes | None = None) -> Axes:
         axis.set_major_formatter(PercentFormatter(1))
     _legend_above(ax, ncols=3)
     return ax
-
-
-def error_at_coverage(score: Column, error: Column, coverage: np.ndarray) -> np.ndarray:
-    """Equal scores are accepted in equal parts."""
-    _, tier = np.unique(score, return_inverse=True)
-    kept, wrong = (np.r_[0, np.bincount(tier, weights).cumsum()] for weights in (None, error))
-    return np.asarray(np.interp(coverage * len(score), kept, wrong) / (coverage * len(score)))
 
 
 def reliability(result: Evaluation, ax: Axes | None = None) -> Axes:

@@ -9,7 +9,7 @@ from credal_jax.data.table import VoteTable, leading
 from credal_jax.decisions.actions import ACTIONS, Thresholds
 from credal_jax.evaluation import metrics
 from credal_jax.evaluation.intervals import Measure
-from credal_jax.evaluation.measures import Column, error_auroc, over
+from credal_jax.evaluation.measures import Column, accuracy, action_balance, error_auroc, over
 from experiments.paper.tasks import FOREIGN
 
 BINS = ("low", "medium", "high")
@@ -43,7 +43,7 @@ def measures_of(estimate: Estimate, table: VoteTable, truth: Truth) -> dict[str,
         return np.asarray(known.mean(-1).filled(np.nan)) if known.size else np.nan * entropy
 
     found = {
-        "accuracy": over(lambda x: 1 - metrics.mean(x), error=error),
+        "accuracy": over(accuracy, error=error),
         "concept_accuracy": over(metrics.mean, concepts=right[:, concepts]),
         "rho_aleatoric_entropy": over(metrics.spearman, aleatoric=aleatoric, entropy=entropy),
         "concept_rho_aleatoric_entropy": over(
@@ -86,13 +86,7 @@ def _quadrants(
 ) -> dict[str, Measure]:
     """Cut at the scored rows' own medians, which needs none of their votes."""
     action = Thresholds.at_medians(epistemic[own], aleatoric[own]).actions(epistemic, aleatoric)
-    index = np.argmax(action[:, None] == np.array(ACTIONS), 1)
-    index = np.where(own & np.isfinite(epistemic + aleatoric), index, np.nan)
-
-    def balance(chosen: Column) -> float:
-        return metrics.balance(np.bincount(chosen.astype(int), minlength=len(ACTIONS)))
-
-    found = {"quadrant_balance": over(balance, scores=index)}
-    for k, name in enumerate(ACTIONS):
-        found[f"accuracy_{name}"] = over(lambda x: 1 - metrics.mean(x), index == k, error=error)
-    return found
+    action = np.where(own & np.isfinite(epistemic + aleatoric), action, "")
+    return {"quadrant_balance": action_balance(action)} | {
+        f"accuracy_{name}": over(accuracy, action == name, error=error) for name in ACTIONS
+    }

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 import credal_jax as cj
 from credal_jax import report
 from credal_jax.cli.main import main
-from credal_jax.report.scores import error_at_coverage
+from credal_jax.evaluation.metrics import error_at_coverage
 from credal_jax.report.simplex import polygon
 from tests.support import write_lines
 
