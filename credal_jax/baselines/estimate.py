@@ -10,6 +10,7 @@ from scipy import special
 
 from credal_jax.data.table import VoteTable, has_label, leading
 from credal_jax.evaluation import metrics
+from credal_jax.evaluation.truth import errors_of, observed_entropy
 
 if TYPE_CHECKING:
     from credal_jax.baselines.bench import Bench
@@ -55,8 +56,7 @@ class Truth(NamedTuple):
         """With `any_voted`, every answer with a vote is right, and not only the leading ones."""
         labelled = has_label(table.slots)
         votes = _by_answer(table.votes, labelled)
-        shares = table.votes / np.maximum(table.votes.sum(-1, keepdims=True, dtype=float), 1e-9)
-        observed = np.where(table.shows_ambiguity, entropy(shares).round(6), np.nan)
+        observed = observed_entropy(table.votes, table.exact)
         return cls(votes > 0 if any_voted else leading(votes), observed, labelled)
 
     def take(self, rows: Int[np.ndarray, " chosen"]) -> "Truth":
@@ -71,8 +71,7 @@ class Truth(NamedTuple):
         self, probabilities: Float[np.ndarray, "rows slots classes"]
     ) -> Float[np.ndarray, " rows"]:
         """1 where the likeliest answer is wrong; NaN where no answer is known."""
-        chosen = self.answers(probabilities).argmax(-1)
-        return np.where(self.right.any(-1), ~self.right[np.arange(len(chosen)), chosen], np.nan)
+        return errors_of(self.answers(probabilities).argmax(-1), self.right)
 
     def of_row(self, by_slot: Float[np.ndarray, "rows slots"]) -> Float[np.ndarray, " rows"]:
         return by_slot[:, 0] if self.has_label else by_slot.mean(-1)

@@ -52,6 +52,13 @@ def leading(votes: Float[np.ndarray, "*batch classes"]) -> Bool[np.ndarray, "*ba
     return (votes == votes.max(-1, keepdims=True)) & (votes > 0)
 
 
+def shows_ambiguity(
+    votes: Float[np.ndarray, "*batch classes"], exact: Bool[np.ndarray, "*batch"]
+) -> Bool[np.ndarray, "*batch"]:
+    """One vote gives a label, but says nothing about disagreement."""
+    return exact | (votes.sum(-1) > 1.5)
+
+
 def group_draws(groups: Sequence[str], purpose: str) -> Float[np.ndarray, " items"]:
     """A number in [0, 1) for each group that is the same on every machine and in every file."""
     digests = (hashlib.blake2b(f"{purpose}:{g}".encode(), digest_size=6).digest() for g in groups)
@@ -116,7 +123,7 @@ class VoteTable:
     @property
     def shows_ambiguity(self) -> Bool[np.ndarray, "items slots"]:
         """Where a slot has two votes or more, or given probabilities."""
-        return self.exact | (self.votes.sum(-1) > 1.5)
+        return shows_ambiguity(self.votes, self.exact)
 
     @property
     def is_queued(self) -> Bool[np.ndarray, " items"]:

@@ -8,13 +8,15 @@ from jaxtyping import Bool
 
 from credal_jax.data.given import as_table
 from credal_jax.data.names import class_positions, listed, split_name
+from credal_jax.data.prediction_files import Row
 from credal_jax.data.table import LABEL, VoteTable
 from credal_jax.decisions.actions import ACTIONS, Thresholds
 from credal_jax.errors import CredalError
 from credal_jax.evaluation import measures, metrics
 from credal_jax.evaluation.ceiling import Ceiling, noise_ceiling
 from credal_jax.evaluation.intervals import Figure, Measure, estimate, fisher_interval
-from credal_jax.evaluation.outputs import Judged, Row, judge, match_rows
+from credal_jax.evaluation.matching import match_rows
+from credal_jax.evaluation.outputs import Judged, judge
 from credal_jax.evaluation.result import Details, Evaluation
 from credal_jax.evaluation.slices import slices
 

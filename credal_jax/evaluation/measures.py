@@ -10,6 +10,7 @@ from credal_jax.decisions.policy import is_critical
 from credal_jax.evaluation import metrics, selective
 from credal_jax.evaluation.intervals import Measure, Rows
 from credal_jax.evaluation.outputs import Judged
+from credal_jax.evaluation.truth import errors_of
 
 Column = Float[np.ndarray, "items *slots"]
 
@@ -101,7 +102,7 @@ def label_measures(label: Judged, entropy: Column) -> dict[str, Measure]:
         "accuracy": over(accuracy, error=error),
         "majority_baseline": over(best_constant, votes=voted),
         "concept_path_accuracy": over(
-            accuracy, label_from_concepts=label.error_of(label.concept_choice)
+            accuracy, label_from_concepts=errors_of(label.concept_choice, label.leading)
         ),
         "concept_share": over(metrics.mean, concept_share=label.concept_share),
         "brier": over(lambda _, x: metrics.mean(x), votes=voted, probabilities=brier),

@@ -2,22 +2,18 @@
 
 import dataclasses
 import functools
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from scipy import special
 
 from credal_jax.data.cells import label_of, unpacked
-from credal_jax.data.names import as_text, class_key, column_key, is_blank, listed, quoted
-from credal_jax.data.prediction_files import read_rows
-from credal_jax.data.rows import identity
+from credal_jax.data.names import class_key, column_key, is_blank, listed, quoted
+from credal_jax.data.prediction_files import Row
 from credal_jax.data.table import LABEL, VoteTable, leading
 from credal_jax.errors import CredalError, warn
-
-Row = Mapping[str, Any]
+from credal_jax.evaluation.truth import errors_of, observed_entropy, observed_shares
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,9 +38,7 @@ class Judged:
 
     @functools.cached_property
     def shares(self) -> Float[np.ndarray, "items classes"]:
-        """NaN where there are no votes."""
-        totals = self.votes.sum(-1, keepdims=True)
-        return self.votes / np.where(totals > 0, totals, np.nan)
+        return observed_shares(self.votes)
 
     @functools.cached_property
     def leading(self) -> Bool[np.ndarray, "items classes"]:
@@ -52,69 +46,15 @@ class Judged:
 
     @functools.cached_property
     def error(self) -> Float[np.ndarray, " items"]:
-        return self.error_of(self.choice)
-
-    def error_of(self, choice: Int[np.ndarray, " items"]) -> Float[np.ndarray, " items"]:
-        right = self.leading[np.arange(len(choice)), choice]
-        return np.where((choice >= 0) & self.leading.any(-1), ~right, np.nan)
+        return errors_of(self.choice, self.leading)
 
     @functools.cached_property
     def entropy(self) -> Float[np.ndarray, " items"]:
-        """NaN with fewer than two votes. Rounded, so that equal patterns tie in a ranking."""
-        entropy = special.entr(self.shares).sum(-1).round(6)
-        return np.where(self.exact | (self.votes.sum(-1) > 1.5), entropy, np.nan)
+        return observed_entropy(self.votes, self.exact)
 
     @functools.cached_property
     def confidence(self) -> Float[np.ndarray, " items"]:
         return self.probabilities[np.arange(len(self.choice)), self.choice]
-
-
-def match_rows(predictions: Any, table: VoteTable, wanted: Bool[np.ndarray, " items"]) -> list[Row]:
-    """One output row for each wanted item: by id, or else by position."""
-    rows = _as_rows(predictions)
-    if isinstance(items := getattr(predictions, "items", None), VoteTable):
-        return _match_contents(
-            dict(zip(map(identity, items.contents), rows, strict=True)), table.take(wanted)
-        )
-    ids = [as_text(row.get("id")).strip() for row in rows]
-    chosen = np.flatnonzero(wanted).tolist()
-    chosen_ids = [table.ids[i] for i in chosen]
-    if ids == chosen_ids:
-        return rows
-    if ids == list(table.ids):
-        return [rows[i] for i in chosen]
-    by_id = dict(zip(ids, rows, strict=True))
-    # Rows that are merely numbered from 0 go by position, unless those numbers are the items' ids.
-    numbered = ids == [str(i) for i in range(len(rows))] and not by_id.keys() >= set(chosen_ids)
-    if (numbered or not any(ids)) and len(rows) in (len(table), len(chosen)):
-        return rows if len(rows) == len(chosen) else [rows[i] for i in chosen]
-    if not any(ids) or len(by_id) < len(rows) or len(set(chosen_ids)) < len(chosen):
-        raise CredalError(
-            f"Cannot match {len(rows)} predictions to {len(chosen)} items, since ids are missing "
-            "or repeat. Give each row its item's id, or one row for each item, in order."
-        )
-    if missing := [name for name in chosen_ids if name not in by_id]:
-        raise CredalError(f"There is no prediction for the ids {listed(missing, 5)}.")
-    return [by_id[name] for name in chosen_ids]
-
-
-def _match_contents(rows: Mapping[bytes, Row], table: VoteTable) -> list[Row]:
-    """Our own predictions know their texts, which cannot be mistaken as ids can."""
-    found = [rows.get(identity(content)) for content in table.contents]
-    if missing := [name for name, row in zip(table.ids, found, strict=True) if row is None]:
-        raise CredalError(f"There is no prediction for the ids {listed(missing, 5)}.")
-    return [row for row in found if row is not None]
-
-
-def _as_rows(predictions: Any) -> list[Row]:
-    if isinstance(predictions, str | os.PathLike):
-        return list(read_rows(predictions))
-    if hasattr(predictions, "iloc"):
-        predictions = predictions.to_dict("records")
-    rows = list(predictions) if isinstance(predictions, Iterable) else [predictions]
-    if not all(isinstance(row, Mapping) for row in rows):
-        raise CredalError("predictions must be output rows, as mappings, or a file of them.")
-    return rows
 
 
 def judge(rows: Sequence[Row], table: VoteTable, slot: str) -> Judged:

@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from credal_jax.baselines import Estimate
 from credal_jax.data.table import LABEL, Slot, VoteTable
-from credal_jax.evaluation.outputs import judge, match_rows
+from credal_jax.evaluation.matching import match_rows
+from credal_jax.evaluation.outputs import judge
 
 
 def _columns(slots: Sequence[Slot]) -> Iterator[tuple[str, str, tuple[Any, ...]]]:
