@@ -1,10 +1,12 @@
-"""Rival methods behind one interface. `docs/comparisons.md` defines them, and shows how to add one.
+"""Rival methods behind one interface.
 
-A method is a function `(bench, seed, rows) -> Estimate`. The bench holds the features and splits
-that every method gets, and the networks that they share.
+A method is a function `(bench, seed, rows) -> Estimate`, where `rows` is an array of positions in
+`bench.table`. The `Bench` holds the features and splits that every method gets, and `METHODS` maps
+a name to each built-in method, such as `"max_probability"`, `"ensemble"` or `"mc_dropout"`.
 """
 
 import functools
+from collections.abc import Mapping
 
 from credal_jax.baselines import credal_sets, plain, probes, sampling
 from credal_jax.baselines.bench import Bench
@@ -12,7 +14,7 @@ from credal_jax.baselines.estimate import Estimate, Method
 
 __all__ = ["METHODS", "Bench", "Estimate"]
 
-METHODS: dict[str, Method] = {
+METHODS: Mapping[str, Method] = {
     "max_probability": plain.max_probability,
     "soft_label_entropy": plain.soft_label_entropy,
     "entropy_regressor": plain.entropy_regressor,

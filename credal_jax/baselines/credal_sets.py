@@ -99,8 +99,10 @@ EVIDENCE = Family("cbdl", 1, _evidential_loss, read_evidence, penalised=True)
 
 
 def creinn(bench: Bench, seed: int, rows: Rows, *, coherent: bool = False) -> Estimate:
-    return read_intervals(bench.outputs(INTERVALS, seed, rows), bench.real, coherent=coherent)
+    return read_intervals(
+        bench._trainer.outputs(INTERVALS, seed, rows), bench.real, coherent=coherent
+    )
 
 
 def cbdl(bench: Bench, seed: int, rows: Rows, *, width: bool = False) -> Estimate:
-    return read_evidence(bench.outputs(EVIDENCE, seed, rows), bench.real, width=width)
+    return read_evidence(bench._trainer.outputs(EVIDENCE, seed, rows), bench.real, width=width)

@@ -22,10 +22,10 @@ class Estimate(NamedTuple):
     A row's own scores are those of the label's slot, or with no label the mean over the concepts.
 
     Attributes:
-      probabilities: Each slot's distribution, padded with zeros.
-      epistemic: How much the method lacks knowledge. Only the order matters.
-      aleatoric: How much annotators would disagree. Only the order matters.
-      risk: Its best score for finding errors, if that is not `1 - max probability`.
+      probabilities: Each slot's distribution, padded with zeros: (rows, slots, classes).
+      epistemic: How much the method lacks knowledge: (rows, slots). Only the order matters.
+      aleatoric: How much annotators would disagree: (rows, slots). Only the order matters.
+      risk: Each row's score for finding errors; None stands for `1 - max probability`.
     """
 
     probabilities: Float[np.ndarray, "rows slots classes"]

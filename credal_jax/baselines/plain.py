@@ -12,20 +12,20 @@ from credal_jax.errors import CredalError
 
 def max_probability(bench: Bench, seed: int, rows: Rows) -> Estimate:
     """One score for both: `1 - max probability` of a classifier trained on the vote shares."""
-    found = bench.estimate(CLASSIFIER, seed, rows)
+    found = bench._trainer.estimate(CLASSIFIER, seed, rows)
     return found._replace(aleatoric=found.epistemic)
 
 
 def soft_label_entropy(bench: Bench, seed: int, rows: Rows) -> Estimate:
     """One score for both: the entropy of the same classifier's prediction."""
-    found = bench.estimate(CLASSIFIER, seed, rows)
+    found = bench._trainer.estimate(CLASSIFIER, seed, rows)
     return found._replace(epistemic=found.aleatoric)
 
 
 def entropy_regressor(bench: Bench, seed: int, rows: Rows) -> Estimate:
     """That classifier's `1 - max probability`, beside a second network that is regressed on H."""
-    expected = bench.estimate(REGRESSOR, seed, rows).aleatoric
-    return bench.estimate(CLASSIFIER, seed, rows)._replace(aleatoric=expected)
+    expected = bench._trainer.estimate(REGRESSOR, seed, rows).aleatoric
+    return bench._trainer.estimate(CLASSIFIER, seed, rows)._replace(aleatoric=expected)
 
 
 def tfidf(bench: Bench, seed: int, rows: Rows) -> Estimate:

@@ -29,11 +29,14 @@ def p_true_surrogate(bench: Bench, seed: int, rows: Rows) -> Estimate:
     """An encoder cannot be asked if it is right, so an MLP is shown the vector and the answer."""
 
     def describe(some: Rows, p: Probabilities) -> Float[np.ndarray, "rows width"]:
-        answers = bench.truth.answers(p)
+        answers = bench._truth.answers(p)
         chosen = answers.argmax(-1)
         if bench.level == "candidates":  # A candidate's place in the list means nothing.
             answer = np.array(
-                [bench.features.tokens[i][1 + k] for i, k in zip(some, chosen, strict=True)]
+                [
+                    bench._trainer.features.tokens[i][1 + k]
+                    for i, k in zip(some, chosen, strict=True)
+                ]
             )
         else:
             answer = np.eye(answers.shape[-1], dtype=np.float32)[chosen]
@@ -52,12 +55,12 @@ def _tuned(
     rows: Rows,
 ) -> Estimate:
     unseen = bench.shared("out of fold", lambda: _out_of_fold(bench))
-    errors = bench.truth.take(bench.train).errors(unseen)
+    errors = bench._truth.take(bench.train).errors(unseen)
     judged = np.isfinite(errors)
     x, y = describe(bench.train, unseen)[judged], errors[judged] > 0
 
     def run(trial: tuple[str, float], rows: Rows, seed: int = 0) -> Estimate:
-        found = bench.estimate(CLASSIFIER, seed, rows)
+        found = bench._trainer.estimate(CLASSIFIER, seed, rows)
         model = bench.shared((name, trial, seed), lambda: _fitted(*trial, seed, x, y))
         wrong = model.predict_proba(describe(rows, found.probabilities))[:, -1]
         return found._replace(epistemic=np.broadcast_to(wrong[:, None], found.epistemic.shape))
@@ -70,7 +73,7 @@ def _out_of_fold(bench: Bench) -> Probabilities:
     p = np.zeros((len(folds), *bench.real.shape), np.float32)
     for fold in range(_FOLDS):
         inside, outside = bench.train[folds == fold], bench.train[folds != fold]
-        outputs = bench.outputs(CLASSIFIER, 0, inside, train=outside)
+        outputs = bench._trainer.outputs(CLASSIFIER, 0, inside, train=outside)
         p[folds == fold] = CLASSIFIER.read(outputs, bench.real).probabilities
     return p
 

@@ -32,7 +32,7 @@ def of_samples(samples: Samples, spread: Spread) -> Estimate:
 
 def ensemble(bench: Bench, seed: int, rows: Rows, spread: Spread = "information") -> Estimate:
     """The classifiers of five successive seeds, so neighbouring seeds share members."""
-    members = [bench.estimate(CLASSIFIER, seed + i, rows) for i in range(_MEMBERS)]
+    members = [bench._trainer.estimate(CLASSIFIER, seed + i, rows) for i in range(_MEMBERS)]
     return of_samples(np.array([member.probabilities for member in members]), spread)
 
 
@@ -50,7 +50,9 @@ def semantic_entropy_surrogate(bench: Bench, seed: int, rows: Rows) -> Estimate:
 def _passes(bench: Bench, seed: int, rows: Rows) -> Samples:
     def run() -> Samples:
         keys = jax.random.split(jax.random.key(seed), _PASSES)
-        outputs = (bench.outputs(CLASSIFIER, seed, rows, dropout=(_RATE, key)) for key in keys)
+        outputs = (
+            bench._trainer.outputs(CLASSIFIER, seed, rows, dropout=(_RATE, key)) for key in keys
+        )
         return np.array([CLASSIFIER.read(one, bench.real).probabilities for one in outputs])
 
     return bench.shared(("passes", seed, rows.tobytes()), run)

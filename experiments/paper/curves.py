@@ -32,7 +32,7 @@ def _curves(bench: Bench, seed: int, *, shared: bool = False, **settings: Any) -
 
     def watch(variables: Any) -> None:
         found = setup.estimate(variables, rows, joined.network if joined else None)
-        measures = measures_of(found, bench.table.take(rows), bench.truth.take(rows))
+        measures = measures_of(found, bench.table.take(rows), bench._truth.take(rows))
         groups = np.arange(len(rows)).astype(str).tolist()
         for name, figure in estimate({name: measures[name] for name in curves}, groups, 0).items():
             curves[name].append(figure.value)

@@ -60,7 +60,7 @@ def trainable_encoder(bench: Bench, seed: int, rows: Rows) -> Estimate:
     """Starts from the heads that were trained on the frozen encoder, and keeps the better epoch."""
     if bench.table.texts is None:
         raise CredalError("trainable_encoder needs texts, and this data has features.")
-    encoder, heads = Encoder.of(bench.config), unchanged(bench, seed)
+    encoder, heads = Encoder.of(bench._trainer.config), unchanged(bench, seed)
     bert, weights = encoder.network
     setup = Setup.of(bench, seed, **_SETTINGS)
     layers = {name: own for name, own in weights["params"].items() if name.startswith("layer_")}

@@ -42,16 +42,17 @@ class Setup:
     @classmethod
     def of(cls, bench: Bench, seed: int, **settings: Any) -> "Setup":
         """It stops on the rows that `fit` would choose on, so that both give one model."""
+        trainer = bench._trainer
         if bench.level != "pooled":
             raise CredalError("Ablations change the paper preset, so they need --level=pooled.")
-        if clash := settings.keys() & bench.settings.keys() - _SCHEDULE:
+        if clash := settings.keys() & trainer.settings.keys() - _SCHEDULE:
             raise CredalError(f"--set: {listed(clash)} is what this ablation changes.")
-        config = Config.of("paper", seed=seed, **settings | bench.settings)
+        config = Config.of("paper", seed=seed, **settings | trainer.settings)
         used = np.union1d(bench.train, bench.validation)
         plan = make_plan([bench.table.groups[i] for i in used], np.isin(used, bench.validation))
         stop = np.intersect1d(used[plan.choose], bench.validation)
-        shape = bench.material.shape._replace(tokens=config.batch_size, items=config.batch_size)
-        material = dataclasses.replace(bench.material, shape=shape)
+        shape = trainer.material.shape._replace(tokens=config.batch_size, items=config.batch_size)
+        material = dataclasses.replace(trainer.material, shape=shape)
         recipe = Recipe.of(config, bench.table.slots)
         return cls(recipe, material, bench.train, stop if len(stop) else bench.validation)
 

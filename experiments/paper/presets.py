@@ -34,12 +34,13 @@ def paper(bench: Bench, seed: int, rows: Rows) -> Estimate:
 
 
 def _fitted(preset: str, bench: Bench, seed: int, rows: Rows) -> Estimate:
+    trainer = bench._trainer
     table = bench.table
     if bench.level == "pooled":
-        table = dataclasses.replace(table, texts=None, features=bench.features.mean)
-    model = cj.fit(table, preset, seed, **bench.settings)
-    if bench.folder:
-        model.save(bench.folder / f"{preset}-seed{seed}", overwrite=True)
+        table = dataclasses.replace(table, texts=None, features=trainer.features.mean)
+    model = cj.fit(table, preset=preset, seed=seed, **trainer.settings)
+    if trainer.folder:
+        model.save(trainer.folder / f"{preset}-seed{seed}", overwrite=True)
     asked = table.take(rows)
     return estimate_of_rows(model.predict(asked), asked)
 
@@ -63,18 +64,22 @@ _SPREAD = Family("spread", 1, _error_loss, CLASSIFIER.read)
 
 def _paper_on_candidates(bench: Bench, seed: int, rows: Rows) -> Estimate:
     """The shared classifier and regressor are its mean and aleatoric heads."""
-    material = bench.material
-    mu = bench.outputs(CLASSIFIER, seed, np.arange(len(bench.table)))[..., 0, :]
+    trainer = bench._trainer
+    material = trainer.material
+    mu = trainer.outputs(CLASSIFIER, seed, np.arange(len(bench.table)))[..., 0, :]
     material = dataclasses.replace(material, given={"votes": material.given["votes"], "mean": mu})
-    config = dataclasses.replace(bench.config, seed=seed)
-    variables = bench.fit(_SPREAD, config, material, bench.train, "Training an epistemic head")
-    sigma = np.asarray(_sigma(bench.apply(bench.network(_SPREAD), variables, rows)))
-    p = bench.estimate(CLASSIFIER, seed, rows).probabilities
-    return Estimate(p, 2 * np.log(sigma).mean(-1), bench.estimate(REGRESSOR, seed, rows).aleatoric)
+    config = dataclasses.replace(trainer.config, seed=seed)
+    variables = trainer.fit(_SPREAD, config, material, bench.train, "Training an epistemic head")
+    sigma = np.asarray(_sigma(trainer.apply(trainer.network(_SPREAD), variables, rows)))
+    p = trainer.estimate(CLASSIFIER, seed, rows).probabilities
+    return Estimate(
+        p, 2 * np.log(sigma).mean(-1), trainer.estimate(REGRESSOR, seed, rows).aleatoric
+    )
 
 
 def _default_on_candidates(bench: Bench, seed: int, rows: Rows) -> Estimate:
     """The same two heads, with the default's epistemic one on the question's vector."""
+    trainer = bench._trainer
     head = Ignorance((bench.real.shape[1],))
     variables = head.init(
         jax.random.key(seed), bench.vectors[bench.train], np.ones(bench.real.shape)
@@ -83,12 +88,12 @@ def _default_on_candidates(bench: Bench, seed: int, rows: Rows) -> Estimate:
     def signs(some: Rows) -> list[Any]:
         return [
             np.asarray(head.leverage(variables, jnp.asarray(bench.vectors[some]))),
-            bench.estimate(CLASSIFIER, seed, some).epistemic,
-            bench.estimate(REGRESSOR, seed, some).aleatoric,
+            trainer.estimate(CLASSIFIER, seed, some).epistemic,
+            trainer.estimate(REGRESSOR, seed, some).aleatoric,
         ]
 
     own = signs(rows)
     sigma = head.apply(head.tune(variables, *signs(bench.validation)), *own)
     return Estimate(
-        bench.estimate(CLASSIFIER, seed, rows).probabilities, np.array(sigma[..., 0]), own[2]
+        trainer.estimate(CLASSIFIER, seed, rows).probabilities, np.array(sigma[..., 0]), own[2]
     )

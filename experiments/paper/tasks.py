@@ -75,8 +75,9 @@ class Task:
         else:
             turns = [(self.table, features_of(self.table, self._encoder))]
         networks = self.folder / "networks" / digest(self.configuration, model_code())
+        settings = {"encoder": self.encoder, **self.settings}
         return [
-            Bench(*turn, self.level, networks / str(i), encoder=self.encoder, **self.settings)
+            Bench._of_features(*turn, self.level, networks / str(i), settings)
             for i, turn in enumerate(turns)
         ]
 

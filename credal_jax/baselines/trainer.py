@@ -1,0 +1,134 @@
+"""Tuning, training and running the networks that a bench's methods share."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from credal_jax.baselines.estimate import Estimate
+from credal_jax.baselines.families import Family, FamilyObjective, Outputs, Trial
+from credal_jax.baselines.networks import CandidateNetwork, PooledNetwork, TokenNetwork
+from credal_jax.config import Config
+from credal_jax.encoders.features import Features, Rows
+from credal_jax.heads import Inputs
+from credal_jax.training.batches import Shape
+from credal_jax.training.checkpoints import Checkpoint
+from credal_jax.training.course import train_stage
+from credal_jax.training.loop import Material
+from credal_jax.training.objectives import targets_of
+from credal_jax.training.running import run_networks
+from credal_jax.training.stages import initialise
+from credal_jax.training.statistics import Statistics
+
+if TYPE_CHECKING:
+    from credal_jax.baselines.bench import Bench
+
+
+def config_at(level: str, settings: Mapping[str, Any]) -> Config:
+    """The preset whose networks read what `level` names."""
+    return Config.of("default" if level == "tokens" else "paper", **settings)
+
+
+class Trainer:
+    """Each network is trained once, and kept in `folder` if there is one."""
+
+    def __init__(
+        self, bench: "Bench", features: Features, folder: Path | None, settings: Mapping[str, Any]
+    ) -> None:
+        self._bench, self.features, self.folder, self.settings = bench, features, folder, settings
+        self.config = config_at(bench.level, settings)
+
+    @functools.cached_property
+    def material(self) -> Material:
+        tokens = self.features.pooled if self._bench.level == "pooled" else self.features.tokens
+        shape = Shape.of(tokens.lengths, self.config.batch_size)
+        return Material(
+            tokens, Statistics.of(tokens, self._bench.train), shape, targets_of(self._bench.table)
+        )
+
+    def estimate(self, family: Family, seed: int, rows: Rows) -> Estimate:
+        return family.read(self.outputs(family, seed, rows), self._bench.real)
+
+    def outputs(
+        self,
+        family: Family,
+        seed: int,
+        rows: Rows,
+        *,
+        train: Rows | None = None,
+        dropout: tuple[float, Array] | None = None,
+    ) -> Outputs:
+        """Runs the family's tuned network. `dropout` is a rate to leave on, and its key."""
+
+        def run(trial: Trial, rows: Rows) -> Estimate:
+            variables = self._trained(family, trial, 0, self._bench.train)
+            return family.read(self.apply(self.network(family), variables, rows), self._bench.real)
+
+        trial = self._bench.best(family.name, family.trials(self.config.weight_decay), run)
+        variables = self._trained(
+            family, trial, seed, self._bench.train if train is None else train
+        )
+        if dropout is None:
+            return self.apply(self.network(family), variables, rows)
+        rates: dict[str, Any] = {"dropout": dropout[0]} | (
+            {"feature_dropout": 0.0} if self._bench.level == "tokens" else {}
+        )
+        return self.apply(self.network(family).clone(**rates), variables, rows, dropout[1])
+
+    def network(self, family: Family) -> nn.Module:
+        config, classes = self.config, tuple(self._bench.real.sum(-1).tolist())
+        size = classes, config.hidden
+        if self._bench.level == "tokens":
+            rates = config.dropout, config.feature_dropout
+            return TokenNetwork(*size, config.members, *rates, per_class=family.per_class)
+        if self._bench.level == "pooled":
+            return PooledNetwork(*size, config.dropout, "none", per_class=family.per_class)
+        return CandidateNetwork(*size, config.dropout, family.per_class)
+
+    def apply(
+        self, network: nn.Module, variables: PyTree, rows: Rows, key: Array | None = None
+    ) -> Outputs:
+        own, name = self.material, "network"
+        arguments = {name: network}, {name: variables}, own.statistics, own.tokens, rows
+        return np.asarray(run_networks(*arguments, shape=own.shape, key=key)[name].mean(1))
+
+    def fit(
+        self, family: Family, config: Config, material: Material, train: Rows, title: str
+    ) -> PyTree:
+        """Trains a network afresh. `config.beta` is the multiple of the family's penalty."""
+        objective = FamilyObjective(family, self.network(family))
+        start, rows = {"mean": self._start(family, config)}, (train, self._bench.validation)
+        return train_stage(objective, config, start, material, *rows, f"{title}, epochs")["mean"]
+
+    def _start(self, family: Family, config: Config) -> PyTree:
+        first = self.material.tokens[0].astype(np.float32)
+        example: list[Any] = [first, np.zeros(len(first), np.int32), np.array([len(first)])]
+        return initialise(self.network(family), jax.random.key(config.seed), Inputs(*example))
+
+    def _trained(self, family: Family, trial: Trial, seed: int, train: Rows) -> PyTree:
+        config = dataclasses.replace(
+            self.config,
+            seed=seed,
+            learning_rate=trial.rate * self.config.learning_rate,
+            weight_decay=self.config.weight_decay if trial.decay is None else trial.decay,
+            beta=trial.penalty,
+        )
+        fingerprint = hashlib.sha256(repr(config).encode() + train.tobytes()).hexdigest()
+        name = f"{family.name}-{fingerprint[:20]}"
+
+        def make() -> PyTree:
+            kept = Checkpoint(self.folder / name if self.folder else None)
+            fresh = self._start(family, config)
+            if (variables := kept.restore(fresh)) is fresh:
+                title = f"Training a {family.name} (seed {seed})"
+                kept.save(variables := self.fit(family, config, self.material, train, title))
+            return variables
+
+        return self._bench.shared(name, make)
