@@ -20,6 +20,7 @@ from credal_jax.data.joining import join_tables
 from credal_jax.data.table import group_draws
 from credal_jax.encoders.features import Rows
 from experiments import plots
+from experiments.internals import slot_scores
 from experiments.record import curve_over_seeds, gains, launch, write_result
 from experiments.runs import RUNS, data_digest, files_digest, once
 
@@ -49,7 +50,7 @@ POLICIES: dict[str, Policy] = {
     "queue": lambda model, pool, _: model.select(pool, "data", BATCH.value).positions,
     "epistemic": _highest(lambda p: p.epistemic),
     "aleatoric": _highest(lambda p: p.aleatoric),
-    "max-probability": _highest(lambda p: -p._scores.probabilities[: len(p), 0].max(-1)),
+    "max-probability": _highest(lambda p: -slot_scores(p).probabilities[:, 0].max(-1)),
     "random": _random,
 }
 

@@ -3,18 +3,16 @@
 python -m experiments.ceiling_check --out=FILE.json
 """
 
-import gzip
-import json
 from pathlib import Path
 
 import numpy as np
-from absl import app, flags
+from absl import flags
 from jaxtyping import Int
 from scipy import stats
 
-from credal_jax.data.benchmarks.files import local_file
 from credal_jax.evaluation.ceiling import noise_ceiling
 from credal_jax.evaluation.metrics import spearman
+from experiments.chaosnli import PARTS, chaos_rows
 from experiments.record import launch, over_seeds, write_result
 
 DRAWS = flags.DEFINE_integer("draws", 20, "How many times to draw the votes.")
@@ -23,13 +21,7 @@ OUT = flags.DEFINE_string("out", None, "The result file.")
 
 
 def chaos_votes(part: str) -> Int[np.ndarray, "items 3"]:
-    file = local_file("chaosnli", f"chaosNLI_{part}.jsonl.gz")
-    if file is None:
-        raise app.UsageError(
-            f"Put chaosNLI_{part}.jsonl.gz into chaosnli/ under CREDAL_JAX_DATA.", 2
-        )
-    with gzip.open(file, "rt", encoding="utf-8") as lines:
-        return np.array([json.loads(line)["label_count"] for line in lines])
+    return np.array([row["label_count"] for row in chaos_rows(part)])
 
 
 def check(counts: Int[np.ndarray, "items 3"], votes: int, seed: int) -> dict[str, float]:
@@ -52,7 +44,7 @@ def check(counts: Int[np.ndarray, "items 3"], votes: int, seed: int) -> dict[str
 
 def main() -> None:
     results = {}
-    for part in ("snli", "mnli_m"):
+    for part in PARTS:
         counts = chaos_votes(part)
         runs = [check(counts, VOTES.value, seed) for seed in range(DRAWS.value)]
         results[part] = {name: over_seeds([run[name] for run in runs]) for name in runs[0]}

@@ -18,6 +18,7 @@ from credal_jax.data.given import as_table
 from credal_jax.data.table import has_label, regroup_classes
 from credal_jax.model.scores import Scores
 from experiments import plots
+from experiments.internals import slot_scores
 from experiments.record import curve_over_seeds, gains, launch, write_result
 
 MODEL = flags.DEFINE_multi_string("model", None, "One for each seed and bottleneck.", required=True)
@@ -43,7 +44,7 @@ def accuracies(first: cj.Predictions, table: cj.VoteTable, policy: Policy, seed:
         -1
     )
     for _ in table.slots[1:]:
-        scores = rounds[-1]._scores
+        scores = slot_scores(rounds[-1])
         askable = table.annotated & ~scores.corrected
         asked = 1 + np.where(askable, policy(scores, generator), -np.inf)[:, 1:].argmax(-1)
         answers = {
@@ -53,7 +54,7 @@ def accuracies(first: cj.Predictions, table: cj.VoteTable, policy: Policy, seed:
             for s, slot in list(enumerate(table.slots))[1:]
         }
         rounds.append(rounds[-1].correct(answers))
-    return [1 - np.nanmean(truth.errors(one._scores.probabilities)) for one in rounds]
+    return [1 - np.nanmean(truth.errors(slot_scores(one).probabilities)) for one in rounds]
 
 
 def main() -> None:

@@ -15,10 +15,10 @@ from scipy import stats
 
 import credal_jax as cj
 from credal_jax.cli.flags import SETTINGS, parse
-from credal_jax.data.benchmarks.files import json_lines, local_file
 from credal_jax.data.given import as_table
 from credal_jax.data.table import group_draws, leading
 from experiments import plots
+from experiments.chaosnli import PARTS, chaos_rows
 from experiments.record import curve_over_seeds, gains, launch, write_result
 
 DATA = flags.DEFINE_string("data", None, "A file with many votes on each item. Default: ChaosNLI.")
@@ -35,9 +35,6 @@ _SHARES = (0, 0.1, 0.2, 0.3, 0.5)
 
 
 def _chaos() -> cj.VoteTable:
-    files = [local_file("chaosnli", f"chaosNLI_{part}.jsonl") for part in ("snli", "mnli_m")]
-    if not all(files):
-        raise cj.CredalError("Put ChaosNLI's SNLI and MNLI files under CREDAL_JAX_DATA.")
     rows = [
         {
             "text": row["example"]["premise"],
@@ -45,8 +42,8 @@ def _chaos() -> cj.VoteTable:
             "group": row["example"]["premise"],
             "label": row["label_counter"],
         }
-        for file in filter(None, files)
-        for row in json_lines(file)
+        for part in PARTS
+        for row in chaos_rows(part)
     ]
     return cj.read_votes(rows)
 

@@ -18,6 +18,7 @@ from credal_jax.data.given import as_table
 from credal_jax.evaluation.metrics import error_at_coverage
 from experiments import plots
 from experiments.foreign import foreign_texts
+from experiments.internals import item_details, reads_texts
 from experiments.record import curve_over_seeds, launch, write_result
 
 MODEL = flags.DEFINE_multi_string("model", None, "One for each seed.", required=True)
@@ -40,7 +41,7 @@ def _outcome(model: cj.Model, table: cj.VoteTable, foreign: list[str]) -> dict[s
 
 
 def _errors(model: cj.Model, table: cj.VoteTable) -> dict[str, np.ndarray]:
-    details = model.evaluate(table, resamples=0)._details
+    details = item_details(model, table)
     label, judged = details.label, np.isfinite(details.error)
     scores = {
         "risk": label.risk,
@@ -57,7 +58,7 @@ def _errors(model: cj.Model, table: cj.VoteTable) -> dict[str, np.ndarray]:
 def main() -> None:
     warnings.simplefilter("ignore", cj.CredalWarning)
     table, models = as_table(DATA.value).split(SPLIT.value), list(map(cj.load, MODEL.value))
-    if table.texts is not None and models[0]._contents.encoder is None:  # Fitted on pooled vectors.
+    if table.texts is not None and not reads_texts(models[0]):  # Fitted on pooled vectors.
         table = dataclasses.replace(table, texts=None, features=cj.embed(table.texts))
     foreign, needs = foreign_texts() if FOREIGN.value else [], {}
     for need in ["", *NEED.value]:
