@@ -69,21 +69,22 @@ def means(
     }
 
 
+def response(clean: dict[str, float], noisy: dict[str, float], score: str) -> float:
+    return relative_response(
+        clean_epistemic=clean[score],
+        noisy_epistemic=noisy[score],
+        clean_aleatoric=clean["aleatoric"],
+        noisy_aleatoric=noisy["aleatoric"],
+    )
+
+
 def summarise(runs: list[list[dict[str, float]]]) -> dict[str, Any]:
     """`runs` is by seed, then by noise, with the clean run first."""
     found: dict[str, Any] = {
         "means": {key: np.mean([[x[key] for x in run] for run in runs], 0) for key in runs[0][0]}
     }
     for score in ("sum of C", "mutual information"):
-        ratios = np.array(
-            [
-                [
-                    relative_response(clean[score], x[score], clean["aleatoric"], x["aleatoric"])
-                    for x in noisy
-                ]
-                for clean, *noisy in runs
-            ]
-        )
+        ratios = np.array([[response(clean, x, score) for x in noisy] for clean, *noisy in runs])
         found[score] = {
             "by_noise": [over_seeds(column) for column in ratios.T],
             "mean_absolute": over_seeds(np.abs(ratios).mean(1)),

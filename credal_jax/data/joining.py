@@ -25,7 +25,7 @@ def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
     for table in tables:
         slots = regroup_classes(table, slots).slots
     parts = [
-        dataclasses.replace(regroup_classes(table, slots), queued=table.is_queued.tolist())
+        dataclasses.replace(regroup_classes(table, slots), _queued=table.is_queued.tolist())
         for table in tables
     ]
     joined: dict[str, Any] = {}
@@ -52,4 +52,4 @@ def _with_reviews_added(table: VoteTable) -> VoteTable:
             votes[earlier] += votes[row]
             queued[earlier] |= votes[row].any()
             kept[row] = False
-    return dataclasses.replace(table, votes=votes, queued=queued.tolist()).take(kept)
+    return dataclasses.replace(table, votes=votes, _queued=queued.tolist()).take(kept)

@@ -15,7 +15,7 @@ from credal_jax.errors import CredalError
 LABEL = "label"
 BINARY = ("no", "yes")
 
-BY_ITEM = ("ids", "texts", "features", "groups", "splits", "meta", "annotators", "queued")
+BY_ITEM = ("ids", "texts", "features", "groups", "splits", "meta", "annotators", "_queued")
 
 Text = str | tuple[str, str]
 
@@ -65,7 +65,7 @@ def group_draws(groups: Sequence[str], purpose: str) -> Float[np.ndarray, " item
     return np.array([int.from_bytes(digest) / 2**48 for digest in digests], float)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class VoteTable:
     """Items with their votes. `read_votes` makes one, and printing it says how it was read.
 
@@ -80,7 +80,6 @@ class VoteTable:
       slots: The label, if there is one, then the concepts.
       votes: A count for each item, slot and class. A slot with no votes is missing.
       exact: Where `votes` holds given probabilities in place of counts.
-      queued: Whether each item came from a work queue, and so only trains; or None.
       options: The options that it was read with.
       notes: What the reader decided or left out.
     """
@@ -95,7 +94,7 @@ class VoteTable:
     slots: tuple[Slot, ...]
     votes: Float[np.ndarray, "items slots classes"]
     exact: Bool[np.ndarray, "items slots"]
-    queued: Sequence[bool] | None = None
+    _queued: Sequence[bool] | None = None
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     notes: tuple[str, ...] = ()
 
@@ -127,7 +126,7 @@ class VoteTable:
 
     @property
     def is_queued(self) -> Bool[np.ndarray, " items"]:
-        return np.array(self.queued or [False] * len(self), bool)
+        return np.array(self._queued or [False] * len(self), bool)
 
     def take(self, rows: Int[np.ndarray, " chosen"] | Bool[np.ndarray, " items"]) -> "VoteTable":
         """The items at the given positions, or where a mask holds."""

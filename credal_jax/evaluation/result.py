@@ -78,7 +78,7 @@ class Details(NamedTuple):
     notes: Sequence[str] = ()
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class Evaluation:
     """The figures of `docs/evaluation.md`. Print it, or index it: `result["accuracy"].value`.
 

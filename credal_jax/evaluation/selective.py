@@ -123,6 +123,7 @@ def compare_policies(
 
 
 def relative_response(
+    *,
     clean_epistemic: ArrayLike,
     noisy_epistemic: ArrayLike,
     clean_aleatoric: ArrayLike,
@@ -133,7 +134,10 @@ def relative_response(
     Both changes are relative to their clean means. Near 0, the two are disentangled. It is NaN if
     a clean mean is 0 or the aleatoric mean did not move.
 
-    >>> round(relative_response([0.1], [0.11], [0.2], [0.6]), 2)
+    >>> ratio = relative_response(
+    ...     clean_epistemic=0.1, noisy_epistemic=0.11, clean_aleatoric=0.2, noisy_aleatoric=0.6
+    ... )
+    >>> round(ratio, 2)
     0.05
     """
     scores = clean_epistemic, noisy_epistemic, clean_aleatoric, noisy_aleatoric

@@ -1,7 +1,6 @@
 """Four MLPs with random outputs. One call, with `rngs={"sample": key}`, is one draw."""
 
 import math
-from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -18,9 +17,6 @@ class Network(nn.Module):
     classes: int
     hidden: tuple[int, ...] = (256, 256)
 
-    # A network whose call is always the same gets its variety from being trained several times.
-    deterministic: ClassVar[bool] = False
-
     @nn.compact
     def __call__(
         self, x: Float[Array, "items *features"]
@@ -35,14 +31,13 @@ class Network(nn.Module):
         return nn.Dense(width, kernel_init=nn.initializers.he_normal())(x), 0.0
 
 
-class DeepEnsemble(Network):
+class DeepEnsemble(Network, kw_only=True):
     """`members` networks, each from its own start and in its own order of the data."""
 
     members: int = 5
-    deterministic: ClassVar[bool] = True
 
 
-class MCDropout(Network):
+class MCDropout(Network, kw_only=True):
     """Dropout after each hidden layer, left on when sampling."""
 
     rate: float = 0.3
@@ -53,16 +48,15 @@ class MCDropout(Network):
         return super()._layer(x, index, width)
 
 
-class MeanFieldBNN(Network):
+class MeanFieldBNN(Network, kw_only=True):
     """An independent Gaussian for each weight, under an even mixture of two Gaussians as prior."""
 
     prior_scales: tuple[float, float] = (1.0, math.exp(-6))
 
     def _layer(self, x: Float[Array, "items inputs"], index: int, width: int) -> Layer:
         product, divergence = self._multiply(x, index, width)
-        return product + self.param(f"bias{index}", nn.initializers.zeros, (width,))[
-            None
-        ], divergence
+        bias = self.param(f"bias{index}", nn.initializers.zeros, (width,))
+        return product + bias[None], divergence
 
     def _multiply(self, x: Float[Array, "items inputs"], index: int, width: int) -> Layer:
         kernel, divergence = self._draw(
@@ -83,7 +77,7 @@ class MeanFieldBNN(Network):
         return weights, jnp.sum(norm.logpdf(noise) - jnp.log(scale) - prior)
 
 
-class LowRankBNN(MeanFieldBNN):
+class LowRankBNN(MeanFieldBNN, kw_only=True):
     """Each kernel is `A B^T`, with mean-field factors, which correlates its weights.
 
     A layer's rank is `rank`, or its smaller side if that is less.

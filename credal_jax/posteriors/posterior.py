@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from credal_jax.encoders.features import Ragged
 from credal_jax.errors import CredalError
 from credal_jax.losses import task_loss
-from credal_jax.posteriors.networks import MeanFieldBNN, Network
+from credal_jax.posteriors.networks import DeepEnsemble, MeanFieldBNN, Network
 from credal_jax.routing import Loss, Params, Routes
 from credal_jax.training.batches import Shape
 from credal_jax.training.loop import Course, Epoch, Material, train
@@ -40,7 +40,7 @@ class Posterior:
         if count < 1:
             raise CredalError(f"count must be at least 1; got {count}.")
         x = _inputs(inputs)
-        keys = jax.random.split(key, 1 if self.network.deterministic else count)
+        keys = jax.random.split(key, 1 if isinstance(self.network, DeepEnsemble) else count)
         parts = [
             x[start : start + _SAMPLED_AT_ONCE] for start in range(0, len(x), _SAMPLED_AT_ONCE)
         ]
@@ -107,9 +107,8 @@ def fit(
         variables = {"network": _init(network, start, x[:1])}
         return train(_Elbo(network), course, variables, material)["network"]
 
-    return Posterior(
-        network, tuple(map(member, jax.random.split(key, getattr(network, "members", 1))))
-    )
+    members = network.members if isinstance(network, DeepEnsemble) else 1
+    return Posterior(network, tuple(map(member, jax.random.split(key, members))))
 
 
 def _inputs(inputs: ArrayLike) -> Float[np.ndarray, "items *features"]:

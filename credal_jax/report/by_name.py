@@ -11,7 +11,7 @@ from credal_jax.report import style
 MOST_LINES = 40
 
 
-def per_class(result: Evaluation, ax: Axes | None = None) -> Axes:
+def per_class(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     """For the items of each class: how many are found, covered, and trusted with a wrong label."""
     titles = {
         "recall": "recall",
@@ -21,7 +21,7 @@ def per_class(result: Evaluation, ax: Axes | None = None) -> Axes:
     return _dots(style.axes(ax), result.classes, titles, "The data has no label.")
 
 
-def per_concept(result: Evaluation, ax: Axes | None = None) -> Axes:
+def per_concept(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     """Each concept's accuracy, and how well its two scores do their jobs."""
     titles = {
         "accuracy": "accuracy",
@@ -31,7 +31,7 @@ def per_concept(result: Evaluation, ax: Axes | None = None) -> Axes:
     return _dots(style.axes(ax), result.concepts, titles, "The data has no concepts.")
 
 
-def class_doubt(result: Evaluation, ax: Axes | None = None) -> Axes:
+def class_doubt(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     """For the items of each class, the share of the epistemic doubt that each class carries."""
     ax, label = style.axes(ax), result._details.label
     if not (rows := np.isfinite(label.by_class).all(-1) & label.leading.any(-1)).any():

@@ -23,7 +23,7 @@ from credal_jax.report import answer
 from credal_jax.report.by_name import MOST_LINES
 from credal_jax.report.examples import examples
 
-Plot = Callable[[Evaluation, Axes], Axes]
+Plot = Callable[..., Axes]
 
 _CAPTIONS: dict[Plot, tuple[str, str]] = {
     report.uncertainty_map: (
@@ -111,7 +111,7 @@ def _pictures(result: Evaluation) -> list[_Picture]:
                 max(3.7, 0.24 * rows + 0.8) if plot is not report.class_doubt else 3.7 + (rows > 14)
             )
             figure, drawn = Figure(figsize=(5.4, height), layout="constrained"), io.BytesIO()
-            plot(result, figure.subplots())
+            plot(result, ax=figure.subplots())
             figure.savefig(drawn, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
             encoded = base64.b64encode(drawn.getvalue()).decode()
             pictures.append(_Picture(*words, f"data:image/svg+xml;base64,{encoded}"))

@@ -17,7 +17,7 @@ Column = Float[np.ndarray, " items"]
 _MOST_POINTS = 4000
 
 
-def uncertainty_map(result: Evaluation, ax: Axes | None = None) -> Axes:
+def uncertainty_map(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     """Each item's two scores, marked by its action, with the thresholds between the quadrants."""
     ax, details = style.axes(ax), result._details
     x, y = details.label.aleatoric, details.label.epistemic
@@ -36,7 +36,7 @@ def uncertainty_map(result: Evaluation, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def risk_coverage(result: Evaluation, ax: Axes | None = None) -> Axes:
+def risk_coverage(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     """The error rate among the items with the lowest scores, as more of them are accepted."""
     ax, label, error = style.axes(ax), result._details.label, result._details.error
     scores = {
@@ -63,7 +63,7 @@ def risk_coverage(result: Evaluation, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def reliability(result: Evaluation, ax: Axes | None = None) -> Axes:
+def reliability(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     """The stated chance of an error against the observed rate, in bins of equal count."""
     ax, details = style.axes(ax), result._details
     stated, error, name = details.label.risk, details.error, "risk"
@@ -80,7 +80,7 @@ def reliability(result: Evaluation, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def disagreement(result: Evaluation, ax: Axes | None = None) -> Axes:
+def disagreement(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     """`aleatoric` against the entropy of the votes, with their correlation and its ceiling."""
     ax, details = style.axes(ax), result._details
     expected, observed = details.label.aleatoric, details.entropy

@@ -16,7 +16,7 @@ _CORNERS = np.array([[0, 0], [0.5, 0.75**0.5], [1, 0]])
 _EACH = 5
 
 
-def credal_sets(result: Evaluation, ax: Axes | None = None) -> Axes:
+def credal_sets(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     """Five items of each action. A polygon is the item's bounds, which enclose its credal set.
 
     Two classes are drawn as intervals. Of over three, each item's likeliest two are kept apart.

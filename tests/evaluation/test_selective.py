@@ -38,7 +38,8 @@ def test_the_bootstrap_is_paired():
 
 
 def test_relative_response_and_bad_input():
-    assert relative_response([1, 3], [3, 3], [1], [3]) == 0.25
-    assert math.isnan(relative_response([1], [2], [1], [1]))
+    clean = {"clean_epistemic": [1, 3], "clean_aleatoric": [1]}
+    assert relative_response(**clean, noisy_epistemic=[3, 3], noisy_aleatoric=[3]) == 0.25
+    assert math.isnan(relative_response(**clean, noisy_epistemic=[3], noisy_aleatoric=[1]))
     with pytest.raises(CredalError, match="not class indices"):
         selective_curve([1, 2], [0, 3], [0, 1])
