@@ -2,7 +2,7 @@
 
 import dataclasses
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,6 +113,9 @@ class Evaluation:
 
     def __getitem__(self, name: str) -> Figure:
         return self.figures[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.figures)
 
     def to_dict(self) -> dict[str, Any]:
         """The same in plain types, for JSON."""

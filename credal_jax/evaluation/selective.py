@@ -66,6 +66,8 @@ def selective_curve(
         raise CredalError(
             f"scores must be one number for each item, and no NaN; got {values.shape}."
         )
+    if levels.ndim != 1 or not ((levels >= 0) & (levels <= 1)).all():
+        raise CredalError("coverage must be a list of shares from 0 to 1.")
     kept = np.ceil(levels * len(values) - 1e-9)
     at_risk, missed = (among_lowest(values, x, kept) for x in (truly, truly & ~predicted))
     rate = np.divide(missed, at_risk, out=np.zeros_like(missed), where=at_risk > 0)
@@ -103,6 +105,17 @@ def compare_policies(
         raise CredalError(f"The reference {reference!r} is not among {list(policies)}.")
     truly, predicted = np.asarray(critical), np.atleast_2d(predicted_critical)
     scores = {name: np.atleast_2d(values) for name, values in policies.items()}
+    # Resampling by position would silently leave out the end of a longer array.
+    shapes = {x.shape for x in (predicted, *scores.values())}
+    if shapes != {(len(predicted), truly.size)} or truly.ndim != 1:
+        raise CredalError(
+            f"Scores and predicted_critical need one shape, which ends in the {truly.size} items "
+            f"of critical; got {sorted(shapes)}."
+        )
+    if groups is not None and len(groups) != len(truly):
+        raise CredalError(
+            f"groups must name one for each of {len(truly)} items; got {len(groups)}."
+        )
 
     def area(name: str, rows: Rows) -> float:
         runs = zip(scores[name], predicted, strict=True)

@@ -150,3 +150,10 @@ def test_statistics_against_worked_values_and_libraries():
     stated, happened = np.array([0.1, 0.3, 0.6, 0.8]), np.array([0, 0, 1, 1])
     assert metrics.calibration_error(stated, happened, bins=2) == pytest.approx(0.25)
     assert metrics.calibration_error(np.full(4, 0.5), happened, bins=2) == 0
+
+
+def test_a_figure_can_be_asked_for_by_name():
+    result = cj.evaluate(ROWS, DATA, resamples=0)
+    assert "accuracy" in result
+    assert "critical_missed" not in result
+    assert list(result) == list(result.figures)

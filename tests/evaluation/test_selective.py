@@ -43,3 +43,12 @@ def test_relative_response_and_bad_input():
     assert math.isnan(relative_response(**clean, noisy_epistemic=[3], noisy_aleatoric=[1]))
     with pytest.raises(CredalError, match="not class indices"):
         selective_curve([1, 2], [0, 3], [0, 1])
+
+
+def test_unequal_lengths_and_percentages_are_refused():
+    with pytest.raises(CredalError, match="100 items"):
+        compare_policies({"a": SCORES}, CRITICAL[:100], PREDICTED[:100], reference="a")
+    with pytest.raises(CredalError, match="groups must"):
+        compare_policies({"a": SCORES}, CRITICAL, PREDICTED, reference="a", groups=["x", "y"])
+    with pytest.raises(CredalError, match="from 0 to 1"):
+        selective_curve(SCORES, CRITICAL, PREDICTED, coverage=[50, 100])
