@@ -28,10 +28,17 @@ def probability_bounds(
     where: ArrayLike | None = None,
     certified: bool = False,
 ) -> tuple[Float[Array, "*batch classes"], Float[Array, "*batch classes"]]:
-    """The lowest and highest probability of each class; 0 for a masked class.
+    """The lowest and highest probability of each class in a credal set; 0 for a masked class.
 
     The values are attained by members of the set. The lower one comes from a search with several
-    starts, which is no proof: `certified=True` gives slightly wider bounds that provably hold.
+    starts, which is no proof.
+
+    Args:
+      mu: The ellipsoid's centre, in logits of shape (..., K).
+      sigma: Its half-axes, if they lie along the classes.
+      scale_tril: In place of `sigma`, a lower-triangular factor of its covariance, (..., K, K).
+      where: Which classes are real; the others are padding.
+      certified: Gives slightly wider bounds that provably hold.
 
     >>> lower, upper = probability_bounds(jnp.array([2.0, -1.0]), jnp.array([0.6, 0.8]))
     >>> round(float(lower[0]), 3), round(float(upper[0]), 3)
@@ -50,9 +57,16 @@ def entropy_bounds(
     where: ArrayLike | None = None,
     certified: bool = False,
 ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch"]]:
-    """The lowest and highest entropy in the set, in nats: attained, or outer if `certified`.
+    """The lowest and highest entropy that members of a credal set attain, in nats.
 
     The set need not be convex, and its convex hull can hold a higher entropy.
+
+    Args:
+      mu: The ellipsoid's centre, in logits of shape (..., K).
+      sigma: Its half-axes, if they lie along the classes.
+      scale_tril: In place of `sigma`, a lower-triangular factor of its covariance, (..., K, K).
+      where: Which classes are real; the others are padding.
+      certified: Gives wider bounds that provably hold.
 
     >>> low, high = entropy_bounds(jnp.array([2.0, -1.0]), jnp.array([0.6, 0.8]))
     >>> round(float(low), 3), round(float(high), 3)
@@ -71,7 +85,13 @@ def dominance(
 ) -> Bool[Array, "*batch classes classes"]:
     """Entry `[i, j]` says whether class i is likelier than class j throughout the set.
 
-    That is so exactly when `mu_i - mu_j > |L_i - L_j|`.
+    That is so exactly when `mu_i - mu_j > |L_i - L_j|`, where L is `diag(sigma)` or `scale_tril`.
+
+    Args:
+      mu: The ellipsoid's centre, in logits of shape (..., K).
+      sigma: Its half-axes, if they lie along the classes.
+      scale_tril: In place of `sigma`, a lower-triangular factor of its covariance, (..., K, K).
+      where: Which classes are real; the others are padding.
 
     >>> dominance(jnp.array([2.0, -1.0]), jnp.array([0.6, 0.8])).tolist()
     [[False, True], [False, False]]
@@ -86,7 +106,13 @@ def maximal_classes(
     scale_tril: ArrayLike | None = None,
     where: ArrayLike | None = None,
 ) -> Bool[Array, "*batch classes"]:
-    """The classes that no other class dominates. They carry no coverage guarantee.
+    """The classes that no one class beats throughout the set. They carry no coverage guarantee.
+
+    Args:
+      mu: The ellipsoid's centre, in logits of shape (..., K).
+      sigma: Its half-axes, if they lie along the classes.
+      scale_tril: In place of `sigma`, a lower-triangular factor of its covariance, (..., K, K).
+      where: Which classes are real; the others are padding.
 
     >>> maximal_classes(jnp.array([1.0, 0.5, -1.0]), jnp.array([0.5, 0.3, 1.0])).tolist()
     [True, True, False]
@@ -106,11 +132,16 @@ def log_volume(
     where: ArrayLike | None = None,
     shift_invariant: bool = False,
 ) -> Float[Array, "*batch"]:
-    """`logdet Sigma`, the epistemic score of Mukherjee et al. (2026), Eq. 3.
+    """`logdet Sigma` of an ellipsoid: the epistemic score of Mukherjee et al. (2026), Eq. 3.
 
     Softmax ignores a shift of all logits, but this score does not, and it diverges when one axis
-    shrinks although the credal set stays large. `shift_invariant=True` measures Sigma in the
-    plane of logits that sum to zero.
+    shrinks although the credal set stays large.
+
+    Args:
+      sigma: Its half-axes, if they lie along the classes.
+      scale_tril: In place of `sigma`, a lower-triangular factor of its covariance, (..., K, K).
+      where: Which classes are real; the others are padding.
+      shift_invariant: Measures Sigma in the plane of logits that sum to zero.
 
     >>> round(float(log_volume(jnp.array([0.5, 0.3, 1.0]))), 3)
     -3.794

@@ -56,7 +56,11 @@ def concept_loss(
 ) -> Float[Array, "*batch"]:
     """Cross-entropy against the vote shares, which the true probabilities minimise.
 
-    With `hard=True` the target is the majority, and a tied row has no loss.
+    Args:
+      logits: In the shape (..., K).
+      votes: A count for each class. A row with none has a loss of 0.
+      where: Which classes are real; the others are padding.
+      hard: Whether the target is the majority, in which case a tied row has a loss of 0.
 
     >>> round(float(concept_loss(jnp.array([1.0, 0.0, -1.0]), jnp.array([3.0, 2.0, 0.0]))), 3)
     0.808
@@ -73,7 +77,13 @@ def task_loss(
     where: ArrayLike | None = None,
     hard: bool = False,
 ) -> Float[Array, "*batch"]:
-    """The loss of the task label. The label is a slot like any concept, so see `concept_loss`.
+    """Cross-entropy of the task label against its vote shares; the same as `concept_loss`.
+
+    Args:
+      logits: In the shape (..., K).
+      votes: A count for each class. A row with none has a loss of 0.
+      where: Which classes are real; the others are padding.
+      hard: Whether the target is the majority, in which case a tied row has a loss of 0.
 
     >>> round(float(task_loss(jnp.array([1.0, 0, -1]), jnp.array([3.0, 2, 0]), hard=True)), 3)
     0.408
@@ -87,9 +97,10 @@ def aleatoric_loss(
     *,
     where: ArrayLike | None = None,
 ) -> Float[Array, "*batch"]:
-    """`(predicted - entropy)^2`, with the votes' entropy in nats as the target (Eq. 9).
+    """`(predicted - entropy)^2`, with the votes' entropy in nats as the target.
 
-    There is no class axis, so `where` masks examples. Mask those with fewer than two votes.
+    This is Eq. 9 of Mukherjee et al. (2026). There is no class axis, so `where` masks examples.
+    Mask those with fewer than two votes.
 
     >>> round(float(aleatoric_loss(0.4, 0.673012)), 4)
     0.0745
@@ -109,10 +120,18 @@ def hausdorff_kl(
 ) -> Float[Array, "*batch"]:
     """The largest `KL(N(m, Sigma) || N(0, s^2 I))` over the points m of the ellipsoid.
 
-    It is `((M + tr Sigma) / s^2 - K - logdet Sigma + 2 K log s) / 2`, where s is `prior_scale`
-    and M the largest `|m|^2`. `"box"` takes M at the corner of the bounding box, as Proposition
-    D.1 does, which gives an upper bound. `mu` is neither centred nor cut off from the gradient.
-    With `"exact"`, second derivatives are not valid.
+    It is `((M + tr Sigma) / s^2 - K - logdet Sigma + 2 K log s) / 2`, where M is the largest
+    `|m|^2`. `mu` is neither centred nor cut off from the gradient. With `"exact"`, second
+    derivatives are not valid.
+
+    Args:
+      mu: The ellipsoid's centre, in logits of shape (..., K).
+      sigma: Its half-axes, if they lie along the classes.
+      scale_tril: In place of `sigma`, a lower-triangular factor of its covariance, (..., K, K).
+      prior_scale: The prior's standard deviation s.
+      method: `"exact"`, or `"box"` for the upper bound at a corner of the bounding box (Proposition
+        D.1 of Mukherjee et al., 2026).
+      where: Which classes are real; the others are padding.
 
     >>> mu, sigma = jnp.array([1.0, -2.0, 0.5]), jnp.array([0.5, 0.3, 1.0])
     >>> [round(float(hausdorff_kl(mu, sigma, method=m)), 3) for m in ("exact", "box")]
@@ -143,10 +162,18 @@ def error_loss(
     sigma_range: tuple[float, float] = SIGMA_RANGE,
     where: ArrayLike | None = None,
 ) -> Float[Array, "*batch"]:
-    """Pulls each half-width towards its class's error, scaled onto `sigma_range` (Eq. 10).
+    """The mean squared gap between each class's half-width and its scaled error.
 
-    The error is `|softmax(mu) - majority|`, and no gradient reaches `mu`. Tied rows have no loss.
-    For a full covariance, pass `sigma=None`: the half-widths are the row norms of `scale_tril`.
+    This is Eq. 10 of Mukherjee et al. (2026). The error is `|softmax(mu) - majority|`, and no
+    gradient reaches `mu`. A row with a tie or no votes has a loss of 0.
+
+    Args:
+      mu: The ellipsoid's centre, in logits of shape (..., K).
+      sigma: Its half-axes, or None with `scale_tril`.
+      votes: A count for each class.
+      scale_tril: A lower-triangular factor of its covariance, whose row norms are the half-widths.
+      sigma_range: The half-widths that errors of 0 and of 1 ask for.
+      where: Which classes are real; the others are padding.
 
     >>> mu, sigma = jnp.array([1.0, 0.0, -1.0]), jnp.array([0.5, 0.3, 1.0])
     >>> round(float(error_loss(mu, sigma, jnp.array([3.0, 2.0, 0.0]))), 3)
@@ -174,6 +201,16 @@ def epistemic_loss(
 ) -> Float[Array, "*batch"]:
     """`error_loss + beta * hausdorff_kl`, with `mu` centred and cut off from the gradient.
 
+    Args:
+      mu: The ellipsoid's centre, in logits of shape (..., K).
+      sigma: Its half-axes, or None with `scale_tril`.
+      votes: A count for each class.
+      scale_tril: A lower-triangular factor of its covariance, whose row norms are the half-widths.
+      beta: The weight of the KL.
+      prior_scale: As in `hausdorff_kl`.
+      method: As in `hausdorff_kl`.
+      where: Which classes are real; the others are padding.
+
     >>> mu, sigma = jnp.array([1.0, 0.0, -1.0]), jnp.array([0.5, 0.3, 1.0])
     >>> round(float(epistemic_loss(mu, sigma, jnp.array([3.0, 2.0, 0.0]), beta=0.1)), 3)
     0.592
@@ -195,7 +232,9 @@ def orthogonality_loss(
 ) -> Float[Array, "*batch"]:
     """`|A B^T|^2`, which is zero when two projections read orthogonal subspaces.
 
-    The paper's `|A^T B|^2` is the same for all subspaces, so it only shrinks the weights. For
+    `A` is `first` and `B` is `second`, each with a row for each output.
+
+    The published `|A^T B|^2` is the same for all subspaces, so it only shrinks the weights. For
     trained projections, `orthonormal=True` adds `|W W^T - I|^2` for each, to keep them from 0.
 
     >>> float(orthogonality_loss(jnp.array([[1.0, 0.0]]), jnp.array([[0.5, 2.0]])))
@@ -219,7 +258,7 @@ def decorrelation_loss(
 ) -> Float[Array, "*batch"]:
     """The squared Pearson correlation along the last axis; 0 for fewer than three items.
 
-    `where` masks items. This loss couples two groups, and so is outside the separation theorem.
+    `where` masks items. Its gradient reaches both scores, so it couples the groups that give them.
 
     >>> round(float(decorrelation_loss(jnp.array([1.0, 2, 3, 4]), jnp.array([1.0, 3, 2, 5]))), 3)
     0.691

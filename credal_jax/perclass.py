@@ -46,12 +46,13 @@ class Decomposition(NamedTuple):
     """The result of `decompose`. All but `mutual_information` end in an axis of classes.
 
     Attributes:
-      contribution: `C_k`. Their sum approximates the mutual information.
-      skewness: `|m3_k| / (3 m_k v_k)`: the size of the next term, relative to `C_k`.
+      contribution: `C_k = v_k / (2 m_k)`. Their sum approximates the mutual information.
+      skewness: `|m3_k| / (3 m_k v_k)`, where `m3_k` is the third central moment: the size of the
+        next term, relative to `C_k`.
       mutual_information: `H(mean) - mean H`, exactly.
       information: Its exact per-class terms, `mean(p_k log(p_k / m_k))`.
-      mean: `m_k`.
-      variance: `v_k`.
+      mean: `m_k`, each class's mean probability over the samples.
+      variance: `v_k`, its variance.
     """
 
     contribution: Float[Array, "*batch classes"]
@@ -68,10 +69,16 @@ class Decomposition(NamedTuple):
 
 
 def decompose(samples: Samples, *, where: ArrayLike | None = None, ddof: int = 0) -> Decomposition:
-    """Splits epistemic uncertainty by class. A class whose samples do not vary gets zeros.
+    """Splits epistemic uncertainty by class, as `C_k = v_k / (2 m_k)`.
 
-    `ddof=1` scales `contribution` and `variance` by `S / (S - 1)`, which breaks the bound
-    `C_k <= (1 - m_k) / 2`.
+    `m_k` and `v_k` are the mean and variance of class k's probability. A class whose samples do
+    not vary gets zeros.
+
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      where: Which classes are real; the others are padding.
+      ddof: 1 scales `contribution` and `variance` by `S / (S - 1)`, which breaks the bound `C_k <=
+        (1 - m_k) / 2`.
 
     >>> result = decompose(jnp.array([[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]))
     >>> result.contribution.tolist(), round(float(result.mutual_information), 3)
@@ -156,7 +163,12 @@ def _of_critical(values: Array, critical: Critical) -> Float[Array, "*batch clas
 def critical_max(
     samples: Samples, critical: Critical, *, where: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
-    """The largest `C_k` among the critical classes.
+    """The largest contribution `C_k` (see `decompose`) among the critical classes.
+
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      critical: The critical classes' indices, or a mask over the classes.
+      where: Which classes are real; the others are padding.
 
     >>> float(critical_max(jnp.array([[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]), [1, 2]))
     0.25
@@ -167,21 +179,39 @@ def critical_max(
 def critical_sum(
     samples: Samples, critical: Critical, *, where: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
-    """The sum of `C_k` over the critical classes."""
+    """The sum of the contributions `C_k` (see `decompose`) over the critical classes.
+
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      critical: The critical classes' indices, or a mask over the classes.
+      where: Which classes are real; the others are padding.
+    """
     return _of_critical(decompose(samples, where=where).contribution, critical).sum(-1)
 
 
 def critical_variance(
     samples: Samples, critical: Critical, *, where: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
-    """A baseline: the sum of `v_k` over the critical classes, which vanishes for a rare class."""
+    """A baseline: the critical classes' summed variance, which vanishes for a rare class.
+
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      critical: The critical classes' indices, or a mask over the classes.
+      where: Which classes are real; the others are padding.
+    """
     return _of_critical(decompose(samples, where=where).variance, critical).sum(-1)
 
 
 def one_vs_all_information(
     samples: Samples, critical: Critical, *, where: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
-    """A baseline: the sum over the critical classes of the mutual information of "k or not k"."""
+    """A baseline: the sum over the critical classes of the mutual information of "k or not k".
+
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      critical: The critical classes' indices, or a mask over the classes.
+      where: Which classes are real; the others are padding.
+    """
     p = _probabilities(samples, where)
     binary = _moments(jnp.stack([p, jnp.maximum(1 - p, 0)], axis=-1))
     return _of_critical(binary.mutual_information, critical).sum(-1)
@@ -206,6 +236,12 @@ def cbec(
 
     It is the sum, over safe i and critical j, of `w_ij sqrt(C_i C_j) max(0, -corr(p_i, p_j))`.
 
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      critical: The critical classes' indices, or a mask over the classes.
+      weights: `w_ij`: one number, or one for each pair of classes, (K, K).
+      where: Which classes are real; the others are padding.
+
     >>> round(float(cbec(jnp.array([[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]), [1, 2])), 3)
     0.25
     """
@@ -220,7 +256,12 @@ def cbec(
 def confusion_matrix(
     samples: Samples, *, where: ArrayLike | None = None
 ) -> Float[Array, "classes classes"]:
-    """The term of `cbec` for every pair of classes, averaged over the inputs."""
+    """The term of `cbec` for every pair of classes, averaged over the inputs.
+
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      where: Which classes are real; the others are padding.
+    """
     pairs = _trade_offs(_probabilities(samples, where))
     return pairs.reshape(-1, *pairs.shape[-2:]).mean(0)
 
@@ -228,7 +269,13 @@ def confusion_matrix(
 def truncated_sum(
     samples: Samples, top: int, *, where: ArrayLike | None = None
 ) -> Float[Array, "*batch"]:
-    """The sum of `C_k` over the `top` likeliest classes, for when very many rare ones add up."""
+    """The sum of `C_k` over the `top` likeliest classes, for when very many rare ones add up.
+
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      top: How many classes to count for each input.
+      where: Which classes are real; the others are padding.
+    """
     if top < 1:
         raise CredalError(f"top must be at least 1; got {top}.")
     result = decompose(samples, where=where)
@@ -237,7 +284,12 @@ def truncated_sum(
 
 
 def weighted_sum(samples: Samples, *, where: ArrayLike | None = None) -> Float[Array, "*batch"]:
-    """The sum of `m_k C_k`, which is half the total variance."""
+    """The sum of the contributions `C_k`, each times its class's mean: half the total variance.
+
+    Args:
+      samples: Probabilities from at least two draws, in the shape (S, ..., K).
+      where: Which classes are real; the others are padding.
+    """
     return decompose(samples, where=where).variance.sum(-1) / 2
 
 
@@ -249,7 +301,10 @@ def profiles(
 ) -> Float[Array, "true_classes classes"]:
     """Row y is the mean `C_k` of the inputs whose true class is y; NaN if there are none.
 
-    With `normalise`, it is the mean of `C_k / sum C` over those that have any doubt.
+    Args:
+      contribution: `C_k` from `decompose`, in the shape (..., K).
+      labels: Each input's true class, as an index.
+      normalise: Takes the mean of `C_k / sum C`, over the inputs that have any doubt.
 
     >>> profiles(jnp.array([[0.5, 0.0], [0.0, 0.25]]), jnp.array([0, 0]))[0].tolist()
     [0.25, 0.125]
@@ -267,7 +322,13 @@ def error_signatures(
     labels: Int[ArrayLike, "*batch"],
     predictions: Int[ArrayLike, "*batch"],
 ) -> Float[Array, "true_classes predicted_classes classes"]:
-    """The mean `C_k` for each pair of a true and a predicted class; NaN for a pair never seen."""
+    """The mean `C_k` for each pair of a true and a predicted class; NaN for a pair never seen.
+
+    Args:
+      contribution: `C_k` from `decompose`, in the shape (..., K).
+      labels: Each input's true class, as an index.
+      predictions: Each input's predicted class.
+    """
     values = as_float(contribution)
     count = values.shape[-1]
     cells = _class_indices(labels, values) * count + _class_indices(predictions, values)

@@ -85,6 +85,9 @@ class Stage:
 class RoutingTable:
     """Stages in the order in which they are fitted. Dependencies can only run one way.
 
+    Attributes:
+      stages: Each may read only targets and what earlier ones have fitted.
+
     >>> table = RoutingTable((
     ...     Stage(("mean",), reads=("votes",), routes={"likelihood": "mean"}),
     ...     Stage(("aleatoric",), reads=("entropy",), routes={"aleatoric": "aleatoric"}),
@@ -112,18 +115,18 @@ class RoutingTable:
 
     @property
     def routes(self) -> Routes:
-        """The routes of all stages."""
+        """For each loss of any stage, the group or groups that it trains."""
         return {loss: groups for stage in self.stages for loss, groups in stage.routes.items()}
 
     def stage_of(self, name: str) -> Stage:
-        """The stage that fits `name`."""
+        """The stage that fits the group or calibrator `name`."""
         for stage in self.stages:
             if name in stage.fits:
                 return stage
         raise ValueError(f"No stage fits {name!r}.")
 
     def depends_on(self, name: str) -> frozenset[str]:
-        """All that can change `name`, directly or through earlier stages."""
+        """The targets, groups and calibrators that can change `name`, directly or not."""
         stage = self.stage_of(name)
         found = {*stage.reads, *stage.fits} - {name}
         for earlier in self.stages:

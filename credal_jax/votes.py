@@ -20,6 +20,10 @@ def vote_shares(
 ) -> Float[Array, "*batch classes"]:
     """Each class's share of a row's votes; zeros for a row with no votes.
 
+    Args:
+      votes: A count for each class, in the shape (..., K).
+      where: Which classes are real; the others are padding.
+
     >>> vote_shares(jnp.array([3.0, 1.0, 0.0])).tolist()
     [0.75, 0.25, 0.0]
     """
@@ -32,6 +36,10 @@ def vote_entropy(
 ) -> Float[Array, "*batch"]:
     """Entropy in nats of each row's vote shares; 0 for a row with no votes.
 
+    Args:
+      votes: A count for each class, in the shape (..., K).
+      where: Which classes are real; the others are padding.
+
     >>> round(float(vote_entropy(jnp.array([3.0, 2.0, 0.0]))), 3)
     0.673
     """
@@ -42,6 +50,10 @@ def majority(
     votes: Float[ArrayLike, "*batch classes"], *, where: ArrayLike | None = None
 ) -> Float[Array, "*batch classes"]:
     """The class with the most votes, one-hot; zeros for a tie or a row with no votes.
+
+    Args:
+      votes: A count for each class, in the shape (..., K).
+      where: Which classes are real; the others are padding.
 
     >>> majority(jnp.array([[3.0, 2.0], [2.0, 2.0]])).tolist()
     [[1.0, 0.0], [0.0, 0.0]]
@@ -59,6 +71,10 @@ def unbiased_disagreement(
     With n votes and shares q this is `n / (n - 1) * (1 - |q|^2)`, which estimates `1 - |p*|^2`
     without bias. Entropy has no such estimator.
 
+    Args:
+      votes: A count for each class, in the shape (..., K).
+      where: Which classes are real; the others are padding.
+
     >>> round(float(unbiased_disagreement(jnp.array([3.0, 2.0, 0.0]))), 3)
     0.6
     """
@@ -73,10 +89,16 @@ def unbiased_squared_error(
     *,
     where: ArrayLike | None = None,
 ) -> Float[Array, "*batch classes"]:
-    """Estimates `(p_k - p*_k)^2` as `(p_k - q_k)^2 - q_k (1 - q_k) / (n - 1)`; 0 if n < 2.
+    """Estimates `(p_k - p*_k)^2`, the squared error against the true probabilities p*.
 
-    It is unbiased if `probabilities` were not fitted to these votes. Single values are often
-    negative: average them, since clipping brings the bias back.
+    With n votes and shares q it is `(p_k - q_k)^2 - q_k (1 - q_k) / (n - 1)`, and 0 if n < 2. It is
+    unbiased if `probabilities` were not fitted to these votes. Single values are often negative:
+    average them, since clipping brings the bias back.
+
+    Args:
+      probabilities: The predicted p, in the shape (..., K).
+      votes: A count for each class.
+      where: Which classes are real; the others are padding.
 
     >>> p, votes = jnp.array([0.7, 0.2, 0.1]), jnp.array([3.0, 2.0, 0.0])
     >>> round(float(unbiased_squared_error(p, votes).sum()), 3)

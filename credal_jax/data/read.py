@@ -35,8 +35,11 @@ def read_votes(
         `datasets.Dataset`, a list of dicts, or a mapping from splits to any of these.
       classes: For each slot, its classes in order, or a mapping from each label in the file to
         its class (None drops those votes). A plain list is for the label.
-      **columns: Where detection is not enough, the options in `docs/data.md`, such as `text=`,
-        `label=` and `concepts=`.
+      **columns: Where detection is not enough. `text`, `text_pair`, `id`, `group`,
+        `split_column`, `annotator`, `vote_count` and `slot_column` each name a column. `label`,
+        `concepts`, `counts`, `shares`, `multi_label`, `features` and `meta` name one or several,
+        or a pattern such as `"label_*"`. `separator`, `sheet` and `encoding` describe the file.
+        They mean what the flags of `credal-jax inspect` do.
 
     >>> table = read_votes([{"text": "Fine.", "label": ["good", "bad", "good"]}])
     >>> table.slots[0].classes, table.votes.tolist()

@@ -77,10 +77,12 @@ class VoteTable:
       splits: `"train"`, `"validation"` or `"test"` for each item, or `""` where none was given.
       meta: What passes through to each item's prediction.
       annotators: For each item, slot and named annotator, the vote as it was written.
-      slots: The label, if there is one, then the concepts.
-      votes: A count for each item, slot and class. A slot with no votes is missing.
-      exact: Where `votes` holds given probabilities in place of counts.
-      options: The options that it was read with.
+      slots: The label, if there is one, then the concepts. Each has a `name`, its `classes` in the
+        order of the arrays, and a `mapping`: pairs of a label in the file and its declared class.
+      votes: A count for each item, slot and class, padded with zeros. A slot with no votes is
+        missing.
+      exact: For each item and slot, whether `votes` holds given probabilities and not counts.
+      options: Has an attribute for each column keyword of `read_votes`, with the value given.
       notes: What the reader decided or left out.
     """
 
@@ -116,20 +118,21 @@ class VoteTable:
 
     @property
     def annotated(self) -> Bool[np.ndarray, "items slots"]:
-        """Where a slot has any vote."""
+        """For each item and slot, whether it has any vote."""
         return self.votes.sum(-1) > 0
 
     @property
     def shows_ambiguity(self) -> Bool[np.ndarray, "items slots"]:
-        """Where a slot has two votes or more, or given probabilities."""
+        """For each item and slot, whether it has two votes or more, or given probabilities."""
         return shows_ambiguity(self.votes, self.exact)
 
     @property
     def is_queued(self) -> Bool[np.ndarray, " items"]:
+        """Whether each item has votes from a work queue. Such items train, and never calibrate."""
         return np.array(self._queued or [False] * len(self), bool)
 
     def take(self, rows: Int[np.ndarray, " chosen"] | Bool[np.ndarray, " items"]) -> "VoteTable":
-        """The items at the given positions, or where a mask holds."""
+        """A table of the items at the given positions, or of those where a mask holds."""
         index = np.arange(len(self))[rows]
         changes: dict[str, Any] = {}
         for name in BY_ITEM:
@@ -142,7 +145,7 @@ class VoteTable:
         )
 
     def split(self, name: str) -> "VoteTable":
-        """The items of `"train"`, `"validation"` or `"test"`."""
+        """A table of the items of `"train"`, `"validation"` or `"test"`."""
         wanted = split_name(name)
         if wanted is None:
             raise CredalError(f"There is no split {name!r}. Choose from {listed(SPLITS)}.")

@@ -80,21 +80,29 @@ class Details(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class Evaluation:
-    """The figures of `docs/evaluation.md`. Print it, or index it: `result["accuracy"].value`.
+    """The result of `evaluate`. Print it, or index it by a name: `result["accuracy"].value`.
+
+    A figure has a `value`, the ends `low` and `high` of its 95% interval, and the number `n` of
+    observations behind it. Where `value` is None, `reason` says why.
+
+    A ceiling is the highest rank correlation that any score could have with the entropy of so few
+    votes. It has a `value`, `n` and `reason` too, and `low` and `high` bracket all estimates that
+    fit as well. `votes` is the least and most votes on an item, `tie_cap` a weaker limit that
+    assumes nothing, and `misfit` the share of vote patterns that independent votes cannot explain.
 
     Attributes:
-      split: Which items were judged.
-      items: How many there are.
+      split: The split that was judged, or `"all"`.
+      items: How many items it has.
       groups: How many groups they form.
       ties: How many have a tied label, so that several predictions count as right.
       figures: The overall figures, by name.
-      ceilings: The noise ceilings of rho(aleatoric, H), for the label and for the concepts.
-      classes: Figures for each class of the label.
-      concepts: Figures for each concept.
-      ambiguity: Figures for each range of the votes' entropy.
-      quadrants: Figures for each action.
-      by: The field of `meta` that the items were divided by, if any.
-      slices: Figures for each of its values.
+      ceilings: The ceilings of `aleatoric`, under `"label"` and `"concepts"`.
+      classes: For each class of the label, its figures by name.
+      concepts: The same for each concept.
+      ambiguity: The same for each range of the votes' entropy.
+      quadrants: The same for each action.
+      by: The column or field of `meta` that the items were divided by, if any.
+      slices: For each of its values, the figures by name.
     """
 
     split: str
@@ -118,7 +126,7 @@ class Evaluation:
         return iter(self.figures)
 
     def to_dict(self) -> dict[str, Any]:
-        """The same in plain types, for JSON."""
+        """All attributes as nested dicts of plain types, for JSON."""
 
         def plain(value: Any) -> Any:
             if isinstance(value, Figure | Ceiling):

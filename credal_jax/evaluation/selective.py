@@ -37,7 +37,7 @@ class SelectiveCurve(NamedTuple):
 
     @property
     def area(self) -> float:
-        """AUSC, not normalised; lower is better. Read it beside `critical_deferred`."""
+        """The area under `false_negative_rate` (AUSC), not normalised; lower is better."""
         return float(np.trapezoid(self.false_negative_rate, self.coverage))
 
 
@@ -48,13 +48,16 @@ def selective_curve(
     *,
     coverage: ArrayLike = _COVERAGES,
 ) -> SelectiveCurve:
-    """Keeps the `ceil(coverage N)` lowest scores. Equal scores are kept in equal parts.
+    """The critical items that are missed, as more of the highest scores are deferred.
+
+    Of N items it keeps the `ceil(coverage N)` lowest scores, and equal scores in equal parts. Read
+    the curve's `area` beside its `critical_deferred`.
 
     Args:
       scores: Each item's uncertainty.
       critical: Whether its true class is critical.
       predicted_critical: Whether its predicted class is.
-      coverage: By default, 200 levels from 0.05 to 1.
+      coverage: The shares of the items to keep, rising. By default, 200 levels from 0.05 to 1.
 
     >>> curve = selective_curve([1, 2, 3, 4], [1, 0, 1, 1], [1, 0, 1, 0], coverage=[0.5, 1])
     >>> curve.false_negative_rate.round(2).tolist()
@@ -82,7 +85,15 @@ def _events(events: ArrayLike, shape: tuple[int, ...]) -> Bool[np.ndarray, " ite
 
 
 class Comparison(NamedTuple):
-    """A policy's AUSC, and its difference from the reference's on the same resamples."""
+    """How one policy fared in `compare_policies`.
+
+    A figure has a `value`, the ends `low` and `high` of its 95% interval, and the number `n` of
+    observations behind it. Where `value` is None, `reason` says why.
+
+    Attributes:
+      ausc: The figure for the area under its selective curve; lower is better.
+      difference: The figure for that area less the reference's, on the same resamples.
+    """
 
     ausc: Figure
     difference: Figure
@@ -97,9 +108,16 @@ def compare_policies(
     groups: Sequence[str] | None = None,
     resamples: int = 200,
 ) -> dict[str, Comparison]:
-    """AUSC with a paired bootstrap: every policy is scored on the same resamples of the items.
+    """Each policy's area under its selective curve (AUSC), with a paired bootstrap.
 
-    Scores and `predicted_critical` may have a leading axis of seeds, over which AUSC is averaged.
+    Args:
+      policies: For each name, the items' scores; the highest are deferred first. With a leading
+        axis of seeds, AUSC is averaged over them.
+      critical: Whether each item's true class is critical.
+      predicted_critical: Whether its predicted class is, in the shape of the scores.
+      reference: The policy that the others are compared with.
+      groups: Each item's group. Whole groups are resampled, or else single items.
+      resamples: How many resamples all policies share; 0 for no intervals.
     """
     if reference not in policies:
         raise CredalError(f"The reference {reference!r} is not among {list(policies)}.")
@@ -146,6 +164,12 @@ def relative_response(
 
     Both changes are relative to their clean means. Near 0, the two are disentangled. It is NaN if
     a clean mean is 0 or the aleatoric mean did not move.
+
+    Args:
+      clean_epistemic: The epistemic scores of a model trained on clean labels, or their mean.
+      noisy_epistemic: Those of one trained on noisy labels.
+      clean_aleatoric: The first model's aleatoric scores.
+      noisy_aleatoric: The second's.
 
     >>> ratio = relative_response(
     ...     clean_epistemic=0.1, noisy_epistemic=0.11, clean_aleatoric=0.2, noisy_aleatoric=0.6

@@ -32,13 +32,25 @@ class Network(nn.Module):
 
 
 class DeepEnsemble(Network, kw_only=True):
-    """`members` networks, each from its own start and in its own order of the data."""
+    """Several MLPs, each trained from its own start and in its own order of the data.
+
+    Attributes:
+      classes: How many classes there are.
+      hidden: The width of each hidden layer.
+      members: How many to train. Each gives one sample.
+    """
 
     members: int = 5
 
 
 class MCDropout(Network, kw_only=True):
-    """Dropout after each hidden layer, left on when sampling."""
+    """An MLP with dropout after each hidden layer, which is left on when sampling.
+
+    Attributes:
+      classes: How many classes there are.
+      hidden: The width of each hidden layer.
+      rate: The share of the units that is dropped.
+    """
 
     rate: float = 0.3
 
@@ -49,7 +61,13 @@ class MCDropout(Network, kw_only=True):
 
 
 class MeanFieldBNN(Network, kw_only=True):
-    """An independent Gaussian for each weight, under an even mixture of two Gaussians as prior."""
+    """An MLP with an independent Gaussian for each weight. Its prior mixes two Gaussians evenly.
+
+    Attributes:
+      classes: How many classes there are.
+      hidden: The width of each hidden layer.
+      prior_scales: The standard deviations of the prior's two Gaussians.
+    """
 
     prior_scales: tuple[float, float] = (1.0, math.exp(-6))
 
@@ -78,9 +96,13 @@ class MeanFieldBNN(Network, kw_only=True):
 
 
 class LowRankBNN(MeanFieldBNN, kw_only=True):
-    """Each kernel is `A B^T`, with mean-field factors, which correlates its weights.
+    """An MLP whose kernels are `A B^T` with mean-field factors, which correlates their weights.
 
-    A layer's rank is `rank`, or its smaller side if that is less.
+    Attributes:
+      classes: How many classes there are.
+      hidden: The width of each hidden layer.
+      prior_scales: The standard deviations of the prior's two Gaussians.
+      rank: Each kernel's rank, or its smaller side if that is less.
     """
 
     rank: int = 25

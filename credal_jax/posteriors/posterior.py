@@ -28,7 +28,12 @@ _SAMPLED_AT_ONCE = 1000
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Posterior:
-    """A fitted network. `params` has a pytree for each member of an ensemble, or else one."""
+    """A fitted network, from `posteriors.fit`.
+
+    Attributes:
+      network: The Flax module that was fitted.
+      params: Its variables: one pytree for each member of an ensemble, or else just one.
+    """
 
     network: Network
     params: tuple[PyTree, ...]
@@ -36,7 +41,13 @@ class Posterior:
     def sample(
         self, inputs: ArrayLike, *, key: Array, count: int = 50
     ) -> Float[np.ndarray, "samples items classes"]:
-        """Probabilities from `count` draws, or from each member of an ensemble."""
+        """Probabilities in the shape (samples, items, classes), as `perclass.decompose` takes them.
+
+        Args:
+          inputs: Features or images, like those that it was fitted on.
+          key: Decides the draws.
+          count: How many draws. An ensemble gives one for each member instead.
+        """
         if count < 1:
             raise CredalError(f"count must be at least 1; got {count}.")
         x = _inputs(inputs)
@@ -59,16 +70,18 @@ def fit(
     learning_rate: float = 1e-3,
     validation: tuple[ArrayLike, ArrayLike] | None = None,
 ) -> Posterior:
-    """Trains with Adam. The KL's weight rises from 0 to 1/N over the first fifth of the epochs.
+    """Trains a Bayesian classifier with Adam.
+
+    For a BNN on N items, the KL's weight rises from 0 to 1/N over the first fifth of the epochs.
 
     Args:
-      network: One of the four networks.
+      network: An `MCDropout`, `DeepEnsemble`, `MeanFieldBNN` or `LowRankBNN`.
       inputs: Features or images, one for each item, scaled to about unit size.
       labels: Each item's class index, or its counts of votes.
       key: Decides the start, the order of the data and the noise.
       epochs: Passes over the data.
       batch_size: Items in a step.
-      learning_rate: Adam's.
+      learning_rate: Adam's step size.
       validation: Inputs and labels. If given, the epoch that predicts them best is kept, from
         those after a BNN's warm-up.
     """

@@ -12,7 +12,12 @@ MOST_LINES = 40
 
 
 def per_class(result: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """For the items of each class: how many are found, covered, and trusted with a wrong label."""
+    """Plots each class's recall, its coverage, and its share that is trusted and wrong.
+
+    Args:
+      result: The result of `evaluate`.
+      ax: The axes to draw on, which are returned. By default, those of a new figure.
+    """
     titles = {
         "recall": "recall",
         "label_set_coverage": "in label_set",
@@ -22,7 +27,12 @@ def per_class(result: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 
 def per_concept(result: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """Each concept's accuracy, and how well its two scores do their jobs."""
+    """Plots each concept's accuracy, and how well its two scores do their jobs.
+
+    Args:
+      result: The result of `evaluate`.
+      ax: The axes to draw on, which are returned. By default, those of a new figure.
+    """
     titles = {
         "accuracy": "accuracy",
         "rho_aleatoric_entropy": "rho(aleatoric, H)",
@@ -32,7 +42,12 @@ def per_concept(result: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 
 def class_doubt(result: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """For the items of each class, the share of the epistemic doubt that each class carries."""
+    """Plots, for the items of each class, each class's share of the epistemic doubt.
+
+    Args:
+      result: The result of `evaluate`.
+      ax: The axes to draw on, which are returned. By default, those of a new figure.
+    """
     ax, label = style.axes(ax), result._details.label
     if not (rows := np.isfinite(label.by_class).all(-1) & label.leading.any(-1)).any():
         return style.nothing(ax, "The predictions have no doubt by class.")

@@ -68,7 +68,12 @@ class _Picture(NamedTuple):
 def write_report(
     result: Evaluation, path: str | os.PathLike[str], *, title: str = "What can be automated"
 ) -> None:
-    """Writes an evaluation as one HTML page, which opens offline. It holds the items' texts."""
+    """Writes an evaluation as one HTML page, which opens offline. It holds the items' texts.
+
+    The page's title.:
+      result: The result of `evaluate`.
+      path: The file to write or replace, ending in `.html` or `.htm`.
+    """
     if not isinstance(result, Evaluation):
         raise CredalError("write_report takes the result of `evaluate`, and then a file's name.")
     check_suffix(path, (".html", ".htm"), "report")

@@ -18,7 +18,12 @@ _MOST_POINTS = 4000
 
 
 def uncertainty_map(result: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """Each item's two scores, marked by its action, with the thresholds between the quadrants."""
+    """Plots the items' two scores, marked by action, with the thresholds between the quadrants.
+
+    Args:
+      result: The result of `evaluate`.
+      ax: The axes to draw on, which are returned. By default, those of a new figure.
+    """
     ax, details = style.axes(ax), result._details
     x, y = details.label.aleatoric, details.label.epistemic
     if not (rows := np.flatnonzero(style.known(x, y))).size:
@@ -37,7 +42,12 @@ def uncertainty_map(result: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 
 def risk_coverage(result: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """The error rate among the items with the lowest scores, as more of them are accepted."""
+    """Plots the error rate among the items with the lowest scores, as more of them are accepted.
+
+    Args:
+      result: The result of `evaluate`.
+      ax: The axes to draw on, which are returned. By default, those of a new figure.
+    """
     ax, label, error = style.axes(ax), result._details.label, result._details.error
     scores = {
         "risk": (label.risk, style.BLUE, "-"),
@@ -64,7 +74,12 @@ def risk_coverage(result: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 
 def reliability(result: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """The stated chance of an error against the observed rate, in bins of equal count."""
+    """Plots the stated chance of an error against the observed rate, in bins of equal count.
+
+    Args:
+      result: The result of `evaluate`.
+      ax: The axes to draw on, which are returned. By default, those of a new figure.
+    """
     ax, details = style.axes(ax), result._details
     stated, error, name = details.label.risk, details.error, "risk"
     if not details.label.votes.any() and details.concepts:
@@ -81,7 +96,12 @@ def reliability(result: Evaluation, *, ax: Axes | None = None) -> Axes:
 
 
 def disagreement(result: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """`aleatoric` against the entropy of the votes, with their correlation and its ceiling."""
+    """Plots `aleatoric` against the entropy of the votes, with their correlation and its ceiling.
+
+    Args:
+      result: The result of `evaluate`.
+      ax: The axes to draw on, which are returned. By default, those of a new figure.
+    """
     ax, details = style.axes(ax), result._details
     expected, observed = details.label.aleatoric, details.entropy
     if not (rows := style.known(expected, observed)).any():

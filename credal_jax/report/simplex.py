@@ -17,10 +17,14 @@ _EACH = 5
 
 
 def credal_sets(result: Evaluation, *, ax: Axes | None = None) -> Axes:
-    """Five items of each action. A polygon is the item's bounds, which enclose its credal set.
+    """Plots five items of each action, with the probability bounds that enclose their credal sets.
 
     Two classes are drawn as intervals. Of over three, each item's likeliest two are kept apart.
     With no label it shows the concept whose bounds are widest.
+
+    Args:
+      result: The result of `evaluate`.
+      ax: The axes to draw on, which are returned. By default, those of a new figure.
     """
     ax, details = style.axes(ax), result._details
     slots = {"": details.label} if details.label.votes.any() else details.concepts
