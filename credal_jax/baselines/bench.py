@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -58,7 +58,7 @@ class Bench:
         features: Features,
         level: str,
         folder: Path,
-        settings: Mapping[str, Any],
+        settings: dict[str, Any],
     ) -> "Bench":
         """For launchers, which resume from `folder`, and also have the level `"candidates"`.
 

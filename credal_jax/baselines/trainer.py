@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
     from credal_jax.baselines.bench import Bench
 
 
-def config_at(level: str, settings: Mapping[str, Any]) -> Config:
+def config_at(level: str, settings: dict[str, Any]) -> Config:
     """The preset whose networks read what `level` names."""
     return Config.of("default" if level == "tokens" else "paper", **settings)
 
@@ -40,7 +39,7 @@ class Trainer:
     """Each network is trained once, and kept in `folder` if there is one."""
 
     def __init__(
-        self, bench: "Bench", features: Features, folder: Path | None, settings: Mapping[str, Any]
+        self, bench: "Bench", features: Features, folder: Path | None, settings: dict[str, Any]
     ) -> None:
         self._bench, self.features, self.folder, self.settings = bench, features, folder, settings
         self.config = config_at(bench.level, settings)
