@@ -18,7 +18,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def compile_quickly():
+    """The tests' arrays are tiny, so optimising their code costs far more than it saves."""
+    quick = os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1"
+    jax.config.update("jax_disable_most_optimizations", quick)
+    # XLA aborts on a flag that it does not know.
+    if quick and jax.__version_info__[:2] == (0, 10):
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
 def pytest_configure(config):
+    compile_quickly()
     jax.config.update("jax_numpy_rank_promotion", "raise")
     if not hasattr(config, "workerinput"):
         # Most of the tests' time is compilation, so workers and child processes share its results.
@@ -26,9 +36,9 @@ def pytest_configure(config):
         config.add_cleanup(folder.cleanup)
         os.environ["CREDAL_JAX_CACHE"] = os.path.join(folder.name, "features")
         os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", os.path.join(folder.name, "compiled"))
-        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
     jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
     # One worker may read an entry that another is still writing; it then compiles it again.
     config.addinivalue_line("filterwarnings", "ignore:Error .* persistent compilation cache")
 

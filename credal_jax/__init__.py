@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from credal_jax.config import Config
     from credal_jax.data.benchmarks import load_benchmark
     from credal_jax.data.read import read_votes
-    from credal_jax.data.table import VoteTable
+    from credal_jax.data.table import Slot, VoteTable
+    from credal_jax.decisions.needs import Promise
     from credal_jax.encoders.embedding import embed
     from credal_jax.errors import CredalError, CredalWarning
     from credal_jax.evaluation.evaluate import evaluate
+    from credal_jax.evaluation.intervals import Figure
     from credal_jax.evaluation.result import Evaluation
     from credal_jax.model.fitting import fit, fit_seeds
     from credal_jax.model.model import Model, load
@@ -28,10 +30,13 @@ __all__ = [
     "CredalError",
     "CredalWarning",
     "Evaluation",
+    "Figure",
     "Model",
     "Prediction",
     "Predictions",
+    "Promise",
     "Queue",
+    "Slot",
     "SlotPrediction",
     "VoteTable",
     "embed",
@@ -48,10 +53,12 @@ _HOMES = {
     "config": ("Config",),
     "data.benchmarks": ("load_benchmark",),
     "data.read": ("read_votes",),
-    "data.table": ("VoteTable",),
+    "data.table": ("Slot", "VoteTable"),
+    "decisions.needs": ("Promise",),
     "encoders.embedding": ("embed",),
     "errors": ("CredalError", "CredalWarning"),
     "evaluation.evaluate": ("evaluate",),
+    "evaluation.intervals": ("Figure",),
     "evaluation.result": ("Evaluation",),
     "model.fitting": ("fit", "fit_seeds"),
     "model.model": ("Model", "load"),

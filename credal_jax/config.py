@@ -7,8 +7,6 @@ from typing import Any
 
 from credal_jax.errors import CredalError
 
-__all__ = ["Config"]
-
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
 ENCODING = ("encoder", "max_length", "precision", "states")
 # The settings that a fitted model can change, since they need no training.
@@ -26,7 +24,11 @@ def _setting(default: Any, meaning: str, *allowed: Any, only: str | None = None)
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config:
-    """What `fit` was told, with the rest filled in from its preset. See `docs/models.md`."""
+    """What `fit` was told, with the rest filled in from its preset. It is `model.config`.
+
+    Each field is a keyword of `fit`, and `credal-jax fit --help` says what it means. The defaults
+    here are those of the `default` preset, so make one with `Config.of`.
+    """
 
     preset: str = _setting("default", "Which model to fit.", "default", "paper")
     seed: int = _setting(0, "Decides initialisation, order and dropout.", 0, 2**31 - 1)
@@ -59,9 +61,11 @@ class Config:
     members: int = _setting(2, "Networks averaged in each head.", 1, 64, only="default")
     feature_dropout: float = _setting(0.45, "Dropout on the features.", 0, 0.95, only="default")
 
-    concept_weight: float = _setting(1.0, "lambda_c.", 0, math.inf)
-    epistemic_weight: float = _setting(1.0, "lambda_e.", 0, math.inf, only="paper")
-    aleatoric_weight: float = _setting(1.0, "lambda_a.", 0, math.inf)
+    concept_weight: float = _setting(1.0, "Of the concepts' loss (lambda_c).", 0, math.inf)
+    epistemic_weight: float = _setting(
+        1.0, "Of the epistemic loss (lambda_e).", 0, math.inf, only="paper"
+    )
+    aleatoric_weight: float = _setting(1.0, "Of the aleatoric loss (lambda_a).", 0, math.inf)
     hard_labels: bool = _setting(False, "Train on the majority, not on the vote shares.")
     beta: float = _setting(0.001, "The weight of the Hausdorff KL.", 0, math.inf, only="paper")
     kl: str = _setting("exact", "The Hausdorff KL's form.", "exact", "box", only="paper")
@@ -72,7 +76,9 @@ class Config:
     projection: str = _setting(
         "frozen", "Learned ones couple two groups.", "frozen", "none", "learned", only="paper"
     )
-    decorrelation: float = _setting(0.0, "lambda_d; couples two groups.", 0, math.inf, only="paper")
+    decorrelation: float = _setting(
+        0.0, "The weight of a loss that couples two groups (lambda_d).", 0, math.inf, only="paper"
+    )
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):

@@ -2,8 +2,6 @@
 
 import warnings
 
-__all__ = ["CredalError", "CredalWarning"]
-
 
 class CredalError(ValueError):
     """Something the user can put right. The message names the cause and the remedy."""

@@ -87,15 +87,13 @@ def start(*arguments, **environment):
 
 
 def finish(process, status=0):
-    out, err = process.communicate(timeout=600)
-    assert process.returncode == status, err
+    out, err = process.communicate(timeout=300)
+    assert process.returncode == status, out[-3000:] + err
     return out, err
 
 
 def run_launcher(name, folder, *flags, **environment):
     """A launcher's result and its log."""
-    # A tiny run is nearly all compilation, which is quicker without optimising.
-    environment["JAX_DISABLE_MOST_OPTIMIZATIONS"] = 1
     out = folder / "result.json"
     _, log = finish(
         start(

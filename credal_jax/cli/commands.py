@@ -87,6 +87,12 @@ def demo(**flags: Any) -> None:
     run(**flags)
 
 
+def example(out: str) -> None:
+    from credal_jax.data.examples import write_examples
+
+    say(f"Wrote synthetic reviews to {' and '.join(map(str, write_examples(Path(out))))}.")
+
+
 def inspect(*data: str, **flags: Any) -> None:
     print(_read(data, flags))
 
@@ -127,7 +133,7 @@ def calibrate(path: str, *data: str, out: str, overwrite: bool = False, **flags:
     if not (data or changes):
         raise CredalError("Give newer data, or a need such as --max_error=0.05. See --help.")
     model = _load(path, flags)
-    table = _read(data, flags, remembered=model.columns) if data else None
+    table = _read(data, flags, remembered=model._options) if data else None
     model = _promising(model.calibrate(table, **changes))
     model.save(out, overwrite=overwrite)
     say(f"Saved model {model.id} to {out}.")
@@ -165,7 +171,7 @@ def predict(
     model, counts = _load(path, flags), collections.Counter[str]()
     source = _source(data)
     if split != "all" or corrections:  # Both are about the file as a whole.
-        table = _read(data, flags, remembered=model.columns, votes=False)
+        table = _read(data, flags, remembered=model._options, votes=False)
         if split != "all" and not len(table := table.split(split)):
             raise CredalError(f"--split: {data[0]} has no {split} rows.")
         source = table
@@ -199,7 +205,7 @@ def evaluate(
         result = cj.evaluate(path, table, **flags)
     else:
         model = _load(path, flags)
-        table = _read(data, flags, remembered=model.columns, keep=flags.get("by"))
+        table = _read(data, flags, remembered=model._options, keep=flags.get("by"))
         result = model.evaluate(table, **flags)
         for note in model.notes:
             say(f"note: {note}")

@@ -76,5 +76,6 @@ def run(
         model.save(out, overwrite=overwrite)
         print(f"Saved the model to {out}.")
     print("Next, with your own votes: credal-jax fit FILE --out=MODEL")
+    print("For files to try that on: credal-jax example --out=FOLDER")
     cj.write_report(result, report, title="A model of synthetic restaurant reviews")
     print(f"Open the report: {Path(report).absolute()}")

@@ -22,11 +22,14 @@ class _Command(NamedTuple):
 
 
 _READING = (*flags.COLUMNS, "classes")
-_COMMANDS = {
+COMMANDS = {
     "demo": _Command(
         "",
         "Fit and evaluate a model on synthetic reviews.",
         ("encoder", "preset", "out", "overwrite", "report"),
+    ),
+    "example": _Command(
+        "--out=FOLDER", "Write synthetic votes.csv and new.csv, to try the commands on.", ("out",)
     ),
     "inspect": _Command("DATA...", "Say how a file is understood.", _READING),
     "fit": _Command(
@@ -102,12 +105,12 @@ def _run(arguments: list[str]) -> None:
         print(credal_jax.__version__)
     elif name in ("--help", "-h", "help"):
         print(_overview())
-    elif name not in _COMMANDS:
-        raise CredalError(f"There is no command {name!r}. Choose from {', '.join(_COMMANDS)}.")
+    elif name not in COMMANDS:
+        raise CredalError(f"There is no command {name!r}. Choose from {', '.join(COMMANDS)}.")
     elif {"--help", "-h"} & set(arguments):
         print(_help(name))
     else:
-        command = _COMMANDS[name]
+        command = COMMANDS[name]
         positional, given = flags.parse(command.flags, arguments[1:])
         needed = sum(word[0].isupper() for word in command.usage.split())
         lacking = [
@@ -123,14 +126,14 @@ def _run(arguments: list[str]) -> None:
 
 def _overview() -> str:
     lines = [
-        f"  {name} {c.usage}".rstrip() + f"\n      {c.purpose}" for name, c in _COMMANDS.items()
+        f"  {name} {c.usage}".rstrip() + f"\n      {c.purpose}" for name, c in COMMANDS.items()
     ]
     ending = "DATA is a file, a folder, a hub id, or a benchmark: cebab, hatexplain or goemotions."
     return "\n".join(["Usage: credal-jax COMMAND [--help]", "", *lines, "", ending])
 
 
 def _help(name: str) -> str:
-    command = _COMMANDS[name]
+    command = COMMANDS[name]
     lines = [f"Usage: credal-jax {name} {command.usage}", "", command.purpose, ""]
     described = {flag: flags.describe(flag)[1] for flag in command.flags}
     if command.usage.startswith("MODEL"):  # A saved model's own values are the defaults.

@@ -15,7 +15,10 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Figure(NamedTuple):
-    """A value, its 95% interval and the `n` observations behind it; or None and the reason."""
+    """A `value`, its 95% interval from `low` to `high`, and the `n` observations behind it.
+
+    Where the value is None, `reason` says why.
+    """
 
     value: float | None
     low: float | None = None

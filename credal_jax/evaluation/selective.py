@@ -46,7 +46,7 @@ def selective_curve(
     critical: ArrayLike,
     predicted_critical: ArrayLike,
     *,
-    coverage: ArrayLike = _COVERAGES,
+    coverage: ArrayLike | None = None,
 ) -> SelectiveCurve:
     """The critical items that are missed, as more of the highest scores are deferred.
 
@@ -63,7 +63,8 @@ def selective_curve(
     >>> curve.false_negative_rate.round(2).tolist()
     [0.0, 0.33]
     """
-    values, levels = np.asarray(scores, float), np.asarray(coverage, float)
+    values = np.asarray(scores, float)
+    levels = np.array(_COVERAGES if coverage is None else coverage, float)
     truly, predicted = (_events(x, values.shape) for x in (critical, predicted_critical))
     if values.ndim != 1 or not len(values) or np.isnan(values).any():
         raise CredalError(

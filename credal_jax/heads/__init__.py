@@ -2,6 +2,11 @@
 
 Each takes `Inputs`, and `classes`, the number of classes of each slot, with the label first.
 Outputs are padded to the largest. Pass `rngs={"dropout": key}` to train with dropout.
+
+The `Attention` heads are the `default` preset's. Each is `members` networks of width `hidden`, with
+`feature_dropout` on their input. The `Pooled` heads are the `paper` preset's. Their `projection` is
+`"frozen"`, `"learned"` or `"none"`; given one `seed`, the epistemic and the aleatoric head read
+complementary subspaces.
 """
 
 from credal_jax.heads.attention import AttentionAleatoric, AttentionMean

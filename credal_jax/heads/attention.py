@@ -62,11 +62,11 @@ class Attention(nn.Module):
             return x
         shape = len(inputs.lengths), x.shape[-1]
         kept = jax.random.bernoulli(self.make_rng("dropout"), 1 - rate, shape) / (1 - rate)
-        return x * kept[inputs.owners]
+        return x * (kept if inputs.owners is None else kept[inputs.owners])
 
 
 class AttentionMean(Attention):
-    """The centres.
+    """Gives the `Centre` of each slot's ellipsoid.
 
     With `bottleneck`, slot 0 is a label whose logits are a linear function of the other slots'
     probabilities. Unless `strict`, they get a part of that, plus a direct path from the tokens.
@@ -92,7 +92,7 @@ class AttentionMean(Attention):
 
 
 class AttentionAleatoric(Attention):
-    """Each slot's expected vote entropy.
+    """Gives each slot's expected vote entropy, as an `Ambiguity`.
 
     It also predicts the vote shares. That teaches its attention where to look, which the noisy
     entropy alone does poorly, and gives a second opinion beside the mean head's.

@@ -31,7 +31,7 @@ class Ignorance:
     The typical size is the uncertainty that a Bayesian linear model would have after these
     training rows. An item's ellipsoid is larger by its *novelty*, how far its leverage lies in the
     held-out rows' upper tail, and by its *excess doubt*, how much less sure the prediction is than
-    that of other items which look as ambiguous. `docs/scores.md` has the formula.
+    that of other items which look as ambiguous.
     """
 
     classes: tuple[int, ...]
@@ -42,10 +42,13 @@ class Ignorance:
         train: Float[np.ndarray, "rows width"] | Any,
         counts: Float[np.ndarray, "slots classes"],
     ) -> Variables:
-        """Fits the leverage to the training rows' pooled features, and each class's share of an
-        ellipsoid to the number of rows in that class. `tune` must follow.
+        """Fits the leverage, and each class's share of an ellipsoid. `tune` must follow.
 
-        `train` is read a slice at a time, so it may be a mapped file.
+        Args:
+          key: Decides the random features that extend narrow inputs.
+          train: The training rows' pooled features, standardised. It is read a slice at a time,
+            so it may be a mapped file.
+          counts: The number of training rows in each slot and class.
         """
         width = train[:1].shape[1]
         # A linear model cannot see a gap inside the data. Random waves make it a Gaussian process;
@@ -74,24 +77,6 @@ class Ignorance:
         )
         return jnp.sum(whitened**2, axis=-1)
 
-    def leverage_out_of_fold(
-        self,
-        variables: Variables,
-        train: Float[np.ndarray, "rows width"],
-        folds: Int[np.ndarray, " rows"],
-    ) -> Float[np.ndarray, " rows"]:
-        """What each training row's leverage would be had its fold been left out."""
-        whitened = (
-            np.asarray(_basis(train, variables["waves"]), np.float64) @ variables["whitening"]
-        )
-        result = np.zeros(len(train))
-        for fold in np.unique(folds):
-            hat = whitened[folds == fold] @ whitened[folds == fold].T
-            # By Woodbury's identity, H (I - H)^-1 on the fold's own block of the hat matrix.
-            values, vectors = np.linalg.eigh(hat)
-            result[folds == fold] = vectors**2 @ (values / np.maximum(1 - values, 1e-6))
-        return result
-
     def tune(
         self,
         variables: Variables,
@@ -99,7 +84,14 @@ class Ignorance:
         doubt: Float[np.ndarray, "rows slots"],
         aleatoric: Float[np.ndarray, "rows slots"],
     ) -> Variables:
-        """Sets the reference values from held-out rows. It needs none of their votes."""
+        """Sets the reference values from held-out rows. It needs none of their votes.
+
+        Args:
+          variables: From `init`.
+          leverage: Each row's, from `leverage`.
+          doubt: For each row and slot, 1 less the largest predicted probability.
+          aleatoric: For each row and slot, the aleatoric score.
+        """
         logs = np.log(np.maximum(leverage, 1e-12))
         start, one = np.quantile(logs, _NOVEL)
         typical = np.exp(np.median(logs))
@@ -130,6 +122,22 @@ class Ignorance:
         # Strictly increasing, so far items still rank, and bounded, so sigma stays finite.
         growth = _MOST_GROWTH * growth / (_MOST_GROWTH + jnp.abs(growth))
         return jnp.exp(variables["size"] + growth[..., None] + variables["offset"][None])
+
+
+def leverage_out_of_fold(
+    variables: Variables,
+    train: Float[np.ndarray, "rows width"],
+    folds: Int[np.ndarray, " rows"],
+) -> Float[np.ndarray, " rows"]:
+    """What each training row's leverage would be had its fold been left out."""
+    whitened = np.asarray(_basis(train, variables["waves"]), np.float64) @ variables["whitening"]
+    result = np.zeros(len(train))
+    for fold in np.unique(folds):
+        hat = whitened[folds == fold] @ whitened[folds == fold].T
+        # By Woodbury's identity, H (I - H)^-1 on the fold's own block of the hat matrix.
+        values, vectors = np.linalg.eigh(hat)
+        result[folds == fold] = vectors**2 @ (values / np.maximum(1 - values, 1e-6))
+    return result
 
 
 def _single(values: Variables) -> Variables:

@@ -62,7 +62,7 @@ class Pooled(nn.Module):
 
 
 class PooledMean(Pooled):
-    """The centres. With `bottleneck`, slot 0 is a label that is predicted from the other slots."""
+    """Gives a `Centre`. With `bottleneck`, slot 0 is a label that follows from the other slots."""
 
     bottleneck: bool = False
 
@@ -78,7 +78,7 @@ class PooledMean(Pooled):
 
 
 class PooledEpistemic(Pooled):
-    """Each slot's `sigma`, or with `full` its `scale_tril`."""
+    """Gives each slot's `sigma`, or with `full` its `scale_tril`."""
 
     full: bool = False
     _part: ClassVar[tuple[int, int]] = (1, 0)
@@ -96,7 +96,7 @@ class PooledEpistemic(Pooled):
 
 
 class PooledAleatoric(Pooled):
-    """Each slot's expected vote entropy."""
+    """Gives each slot's expected vote entropy, as an `Ambiguity`."""
 
     _part: ClassVar[tuple[int, int]] = (1, 1)
 

@@ -11,29 +11,36 @@ from jaxtyping import Array, Bool, Float, Int
 class Inputs(NamedTuple):
     """A batch's token states end to end, so that no item is padded.
 
-    `owners` gives each token's item, or -1 for a spare token. An item of length 0 is padding.
+    Attributes:
+      tokens: The states, in the shape (tokens, width).
+      owners: Each token's item, or -1 for a spare token. None if each item has one token.
+      lengths: Each item's number of tokens. An item of length 0 is padding.
     """
 
     tokens: Float[Array, "tokens width"]
-    owners: Int[Array, " tokens"]
+    owners: Int[Array, " tokens"] | None
     lengths: Int[Array, " items"]
 
     @classmethod
     def of_vectors(cls, vectors: Float[Array | np.ndarray, "items width"]) -> "Inputs":
         """One token for each item."""
-        count = len(vectors)
-        return cls(jnp.asarray(vectors), jnp.arange(count), jnp.ones(count, jnp.int32))
+        return cls(jnp.asarray(vectors), None, jnp.ones(len(vectors), jnp.int32))
 
     def total(self, values: Float[Array, "tokens *rest"]) -> Float[Array, "items *rest"]:
         """Sums over each item's tokens."""
+        if self.owners is None:
+            return values
         membership = self.owners[None] == jnp.arange(len(self.lengths))[:, None]
         return jnp.tensordot(membership.astype(values.dtype), values, 1)
 
     def mean(self) -> Float[Array, "items width"]:
+        """Each item's mean token."""
         return self.total(self.tokens) / jnp.maximum(self.lengths, 1)[:, None]
 
     def softmax_weights(self, scores: Float[Array, "tokens *rest"]) -> Float[Array, "tokens *rest"]:
         """`exp(scores)`, scaled to at most 1 within each item; 0 at spare tokens."""
+        if self.owners is None:
+            return jnp.ones_like(scores)
         owners = self.owners % (len(self.lengths) + 1)
         top = jax.ops.segment_max(jax.lax.stop_gradient(scores), owners, len(self.lengths) + 1)
         return jnp.exp(scores - top[owners])

@@ -1,7 +1,6 @@
 """`fit`: votes, then features, then parameters, then calibration."""
 
 import dataclasses
-import hashlib
 import operator
 import os
 from collections.abc import Callable, Iterable
@@ -29,6 +28,7 @@ from credal_jax.model.contents import Contents, item_hashes
 from credal_jax.model.diagnostics import diagnose
 from credal_jax.model.groups import fit_groups, material_of
 from credal_jax.model.model import Model, features_of
+from credal_jax.model.resuming import job_digest, progress_name
 from credal_jax.model.scorer import Scorer
 from credal_jax.training.objectives import targets_of
 from credal_jax.training.plan import Plan, make_plan
@@ -89,14 +89,15 @@ def fit_seeds(
     with _hosts.together():
         frozen = None if table.texts is None else Encoder.of(config)
     hashes = item_hashes(table)
-    job = _fingerprint(table, hashes, frozen)
-    _hosts.check_same(f"{job} {configs} {checkpoints is None}", "data, settings and version")
+    job = job_digest(table, hashes, frozen)
+    shared = f"{job} {configs} {checkpoints is None} {credal_jax.__version__}"
+    _hosts.check_same(shared, "data, settings and version")
     features = features_of(table, frozen)
     material = material_of(recipe, features, targets_of(table), plan)
     seen = [np.unique(hashes[rows]) for rows in (plan.train, plan.choose, plan.calibrate)]
 
     def trained(recipe: Recipe) -> tuple[Scorer, dict[str, PyTree]]:
-        name = hashlib.sha256(f"{job} {recipe}".encode()).hexdigest()[:16]
+        name = progress_name(job, recipe)
         folder = Path(checkpoints, name).expanduser() if checkpoints else None
         return fit_groups(recipe, material, list(table.groups), plan, folder, len(recipes) == 1)
 
@@ -162,12 +163,3 @@ def _learnable(table: VoteTable) -> VoteTable:
         warn(f"The concept {slot.name} has {fault}: too few examples to learn, so it is left out.")
     table = regroup_classes(table, slots)
     return table.take(np.flatnonzero(table.annotated.any(-1)))
-
-
-def _fingerprint(table: VoteTable, hashes: np.ndarray, encoder: Encoder | None) -> str:
-    """With a recipe it names all that decides the parameters, so a checkpoint serves one fit."""
-    words = credal_jax.__version__, encoder and encoder.spec, table.groups, table.splits
-    state = hashlib.sha256(repr(words).encode())
-    for array in (hashes, table.votes, table.exact, table.is_queued):
-        state.update(array.tobytes())
-    return state.hexdigest()

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from credal_jax.encoders.features import Features, Rows
-from credal_jax.heads import Ignorance
+from credal_jax.heads.ignorance import Ignorance, leverage_out_of_fold
 from credal_jax.model.scorer import Scorer, leverage, tokens_for
 from credal_jax.model.scores import ball_points, opinions
 from credal_jax.training.batches import Shape
@@ -119,7 +119,7 @@ def _fit_ignorance(
     if plan.folds is not None:
         folds = fold_numbers([groups[i] for i in plan.train], _LEVERAGE_FOLDS)
         _, own, trained = np.intersect1d(plan.held_out, plan.train, return_indices=True)
-        leverages[own] = head.leverage_out_of_fold(variables, train[:], folds)[trained]
+        leverages[own] = leverage_out_of_fold(variables, train[:], folds)[trained]
     fixed = scorer.variables, scorer.supervised
     seen = map_rows(opinions, recipe.structure, fixed, outputs, 256)
     return head.tune(variables, leverages, seen.doubt, seen.aleatoric), leverages

@@ -58,6 +58,7 @@ class Model:
 
     @property
     def config(self) -> Config:
+        """Its settings, with the needs that it was last calibrated for."""
         return self._contents.scorer.recipe.config
 
     @property
@@ -66,8 +67,12 @@ class Model:
         return self._contents.slots
 
     @property
-    def columns(self) -> ReadOptions:
-        """The options that its data was read with. They apply to later files with those columns."""
+    def columns(self) -> Mapping[str, Any]:
+        """The keywords that its data was read with. They apply to later files with such columns."""
+        return self._options.given()
+
+    @property
+    def _options(self) -> ReadOptions:
         return self._contents.options
 
     @property
@@ -101,7 +106,7 @@ class Model:
           **columns: Options of `read_votes`. Those that the model was fitted with apply unasked.
         """
         options = ReadOptions.of(**columns)
-        table = as_table(as_source(items), options, remembered=self.columns, votes=False)
+        table = as_table(as_source(items), options, remembered=self._options, votes=False)
         predictions = self._predict(table, self._features(table))
         for caution in self._contents.calibration.drift_warnings([predictions._watched]):
             warn(caution)
@@ -114,7 +119,7 @@ class Model:
         """
         contents, options = self._contents, ReadOptions.of(**columns)
         watched, count, cut, told = [], 0, 0, time.monotonic()
-        for table in item_blocks(as_source(items), options, remembered=self.columns):
+        for table in item_blocks(as_source(items), options, remembered=self._options):
             store: Storing = "if_many" if count < _STORED_WHILE_STREAMING else "never"
             features = self._features(table, store, quiet=True, show=not count)
             predictions = self._predict(table, features)
@@ -145,8 +150,8 @@ class Model:
         if not isinstance(count, numbers.Integral) or count < 1:
             raise CredalError(f"--count must be a whole number from 1 up; got {count!r}.")
         contents, source, options = self._contents, as_source(items), ReadOptions.of(**columns)
-        table = as_table(source, options, remembered=self.columns, votes=False)
-        votes = votes_so_far(source, table, self.slots, options, self.columns)
+        table = as_table(source, options, remembered=self._options, votes=False)
+        votes = votes_so_far(source, table, self.slots, options, self._options)
         features = self._features(table)
         return choose(self._predict(table, features), features, votes, contents, purpose, count)
 
@@ -218,7 +223,7 @@ class Model:
         _hosts.on_first(lambda: storage.save(self._contents, Path(path).expanduser(), overwrite))
 
     def _aligned(self, data: Any, keep: str | None = None) -> VoteTable:
-        table = as_table(data, remembered=self.columns, keep=keep)
+        table = as_table(data, remembered=self._options, keep=keep)
         return regroup_classes(table, self.slots)
 
     def _features(self, table: VoteTable, store: Storing = "if_many", **how: bool) -> Features:

@@ -113,8 +113,19 @@ def _short(value: Any) -> float:
 class Predictions(Sequence[Prediction]):
     """One `Prediction` for each item, in order.
 
-    The three scores and the actions are also arrays, and `items` is what was predicted.
+    Attributes:
+      items: What was predicted, as a vote table.
+      epistemic: Each item's, in an array.
+      aleatoric: Each item's, in an array.
+      risk: Each item's, in an array.
+      action: Each item's, in an array.
     """
+
+    items: VoteTable
+    epistemic: Float[np.ndarray, " items"]
+    aleatoric: Float[np.ndarray, " items"]
+    risk: Float[np.ndarray, " items"]
+    action: Shaped[np.ndarray, " items"]
 
     def __init__(
         self,
@@ -130,10 +141,10 @@ class Predictions(Sequence[Prediction]):
         self._scores = contents.scorer.scores(outputs, corrections)
         self._evidence = evidence = contents.scorer.evidence(self._scores, flags)
         self._decisions = decisions = contents.calibration.policy.decide(evidence)
-        self.epistemic: Float[np.ndarray, " items"] = evidence.epistemic[: len(items)]
-        self.aleatoric: Float[np.ndarray, " items"] = evidence.aleatoric[: len(items)]
-        self.risk: Float[np.ndarray, " items"] = decisions.risk[: len(items)]
-        self.action: Shaped[np.ndarray, " items"] = decisions.action[: len(items)]
+        self.epistemic = evidence.epistemic[: len(items)]
+        self.aleatoric = evidence.aleatoric[: len(items)]
+        self.risk = decisions.risk[: len(items)]
+        self.action = decisions.action[: len(items)]
 
     @property
     def _watched(self) -> dict[str, Float[np.ndarray, " items"]]:

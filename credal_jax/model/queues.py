@@ -32,6 +32,8 @@ class Queue(Sequence[Row]):
       positions: Where each stood among the items that were offered.
     """
 
+    positions: Int[np.ndarray, " chosen"]
+
     def __init__(
         self, rows: list[Row], positions: Int[np.ndarray, " chosen"], slots: Sequence[Slot]
     ) -> None:

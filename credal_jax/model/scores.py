@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from credal_jax import perclass
+from credal_jax._geometry import SIGMA_RANGE
 from credal_jax._masking import centre, divide, entropy, softmax
 from credal_jax.ellipsoid import log_volume, probability_bounds
 from credal_jax.heads import Ambiguity, Centre, Ignorance
@@ -17,7 +18,7 @@ from credal_jax.training.objectives import scale_keywords
 from credal_jax.training.recipe import Recipe, Variables
 
 # A corrected concept's half-axes. The paper's score is a logarithm, so it gets its least target.
-_SETTLED_SIGMA = {"default": 1e-6, "paper": 0.05}
+_SETTLED_SIGMA = {"default": 1e-6, "paper": SIGMA_RANGE[0]}
 
 
 class Scores(NamedTuple):

@@ -70,9 +70,10 @@ def write_report(
 ) -> None:
     """Writes an evaluation as one HTML page, which opens offline. It holds the items' texts.
 
-    The page's title.:
+    Args:
       result: The result of `evaluate`.
       path: The file to write or replace, ending in `.html` or `.htm`.
+      title: The page's title.
     """
     if not isinstance(result, Evaluation):
         raise CredalError("write_report takes the result of `evaluate`, and then a file's name.")

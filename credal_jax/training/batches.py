@@ -55,6 +55,7 @@ def chunks(
     tokens: Ragged, batches: Sequence[Rows], shape: Shape, size: int
 ) -> Iterator[tuple[Inputs, Int[np.ndarray, "size items"]]]:
     """`size` batches at a time, with each place's row. Spare places and batches have length 0."""
+    one_each = shape.tokens == shape.items and tokens.lengths.max() == 1
     for first in range(0, len(batches), size):
         states = np.zeros((size, shape.tokens, tokens.width), tokens.blocks[0].dtype)
         owners = np.full((size, shape.tokens), -1, np.int32)
@@ -65,7 +66,7 @@ def chunks(
             own.joined(states[step, :used])
             owners[step, :used] = np.arange(len(batch)).repeat(own.lengths)
             lengths[step, : len(batch)], rows[step, : len(batch)] = own.lengths, batch
-        arrays: list[Any] = [states, owners, lengths]
+        arrays: list[Any] = [states, None if one_each else owners, lengths]
         yield Inputs(*arrays), rows
 
 

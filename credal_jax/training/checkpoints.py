@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -35,15 +36,13 @@ def digest(arrays: Arrays) -> str:
 
 def write_arrays(folder: Path, arrays: Arrays) -> None:
     """As NumPy arrays, so that the checkpoint remembers no devices."""
-    from orbax.checkpoint import v1 as ocp
-
     check = np.frombuffer(digest(arrays).encode(), np.uint8)
     # A write that fails inside Orbax prints a traceback from each of its threads, so try first.
     with tempfile.TemporaryFile(dir=folder.parent) as trial:
         trial.write(bytes(sum(array.nbytes + 4096 for array in arrays.values())))
     try:
-        with _alone_and_quiet():
-            ocp.save(folder.absolute(), {**arrays, "digest": check})
+        with _checkpointer() as orbax:
+            orbax.save(folder.absolute(), {**arrays, "digest": check})
     except OSError:
         raise
     except Exception as error:  # TensorStore reports a full disk as a ValueError.
@@ -53,11 +52,9 @@ def write_arrays(folder: Path, arrays: Arrays) -> None:
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:
     """Raises `ValueError` if the checkpoint is missing or damaged."""
-    from orbax.checkpoint import v1 as ocp
-
     try:
-        with _alone_and_quiet():
-            arrays = {name: np.asarray(x) for name, x in ocp.load(folder.absolute()).items()}
+        with _checkpointer() as orbax:
+            arrays = {name: np.asarray(x) for name, x in orbax.restore(folder.absolute()).items()}
         check = arrays.pop("digest").tobytes().decode()
     except Exception as error:  # Orbax and TensorStore raise many kinds.
         raise ValueError(f"its checkpoint cannot be read: {str(error)[:120]}") from error
@@ -67,23 +64,24 @@ def read_arrays(folder: Path) -> dict[str, np.ndarray]:
 
 
 @contextlib.contextmanager
-def _alone_and_quiet() -> Iterator[None]:
-    """Every host holds whole arrays, so Orbax must not wait for the others.
+def _checkpointer() -> Iterator[Any]:
+    """One that works alone, and logs neither its steps nor a traceback for each error.
 
-    It also logs each step of its work, and a traceback for each error that it raises.
+    Every host holds whole arrays, and only one writes. Orbax's `v1.save` would wait for the others.
     """
-    from orbax.checkpoint import v1 as ocp
+    import orbax.checkpoint as ocp
 
-    context, own = ocp.Context(), jax.process_index()
-    if jax.process_count() > 1:
-        context.multiprocessing.primary_host = own
-        context.multiprocessing.active_processes = {own}
-        context.multiprocessing.barrier_sync_key_prefix = uuid.uuid4().hex
-    with _ONE_AT_A_TIME, context:
+    own = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=own, active_processes={own}, barrier_sync_key_prefix=uuid.uuid4().hex
+    )
+    with _ONE_AT_A_TIME:
         before = logging.root.manager.disable
         logging.disable(logging.CRITICAL)
         try:
-            yield
+            handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+            with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+                yield checkpointer
         finally:
             logging.disable(before)
 

@@ -41,6 +41,7 @@ class _EndToEnd(nn.Module):
     def __call__(self, inputs: Inputs) -> dict[str, Any]:
         params, constants = self.variables["params"], self.variables["constants"]
         ids, types, positions = inputs.tokens.astype(jnp.int32).T[:, None]
+        assert inputs.owners is not None
         packed = PackedRows(ids, types, positions, inputs.owners[None])
         weights = {"params": {**constants["embeddings"], **params["layers"]}}
         states: Any = Bert(self.shape, parent=None).apply(weights, packed)

@@ -1,4 +1,4 @@
-"""Rewrites the docs' tables from the committed results: `python -m experiments.tables`.
+"""Rewrites the docs' tables and the API reference: `python -m experiments.tables`.
 
 A table stands between `<!-- table: NAME -->` and `<!-- end -->`.
 """
@@ -6,7 +6,7 @@ A table stands between `<!-- table: NAME -->` and `<!-- end -->`.
 import re
 from pathlib import Path
 
-from experiments.tables import claims, evidence, models, paper, per_class
+from experiments.tables import claims, evidence, models, paper, per_class, reference
 from experiments.tables.cells import ROOT
 
 _TABLES = models.TABLES | per_class.TABLES | paper.TABLES | claims.TABLES | evidence.TABLES
@@ -16,7 +16,12 @@ def pages() -> list[Path]:
     return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def with_tables(page: str) -> str:
+def current(path: Path) -> str:
+    """What the page should say. The API reference is generated whole."""
+    return reference.page() if path.name == "api.md" else _filled(path.read_text(encoding="utf-8"))
+
+
+def _filled(page: str) -> str:
     def fill(match: re.Match[str]) -> str:
         heading, *rows = (f"| {' | '.join(row)} |" for row in _TABLES[match[1]]())
         rule = "|---" * (heading.count(" | ") + 1) + "|"

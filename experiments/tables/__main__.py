@@ -1,5 +1,5 @@
-from experiments.tables import pages, with_tables
+from experiments.tables import current, pages
 
 if __name__ == "__main__":
     for path in pages():
-        path.write_text(with_tables(path.read_text(encoding="utf-8")), encoding="utf-8")
+        path.write_text(current(path), encoding="utf-8")

@@ -30,7 +30,7 @@ def test_a_leak_is_still_caught_when_sharded():
         return optax.clip_by_global_norm(1.0).update(gradients, None)[0]
 
     recipe = paper(kl="box")
-    assert "entropy" in leaks(recipe, *sharded_problem(recipe), summed=False, clip=clip)
+    assert {"lambda_e", "beta"} <= leaks(recipe, *sharded_problem(recipe), summed=False, clip=clip)
 
 
 def test_the_pure_step_under_pmap_averages_the_devices_gradients():

@@ -42,14 +42,20 @@ def two_hosts(folder, commands, dying=None):
     return processes
 
 
+def stop(*processes):
+    for process in processes:
+        if process.returncode is None:
+            process.kill()
+            process.communicate()
+
+
 def test_two_hosts_resume_after_one_is_killed_and_match_one_process(job, tmp_path):
     model, out = tmp_path / "model", tmp_path / "out.jsonl"
     first, second = two_hosts(tmp_path, lambda _: [job.fit(model)], dying=1)
     try:
         assert "Encoding texts" in finish(second, -9)[1]
     finally:
-        first.kill()  # As a scheduler would, when one task of a job has died.
-        first.communicate()
+        stop(first, second)  # As a scheduler would, when one task of a job has died.
     assert not model.exists()
 
     for lost in tmp_path.glob("cache1/*/*/*.npz"):  # The second host comes back with a new disk.
@@ -69,8 +75,7 @@ def test_two_hosts_resume_after_one_is_killed_and_match_one_process(job, tmp_pat
             assert "Training mean, epochs: resumed after 2" in log
             assert "error: The hosts do not have the same data, settings" in log
     finally:
-        for process in processes:
-            process.kill()
+        stop(*processes)
     job.check(list(map(json.loads, out.read_text().splitlines())))
     job.check(quietly(cj.load(model).predict, job.texts))
     assert sorted(path.name for path in tmp_path.iterdir()) == [

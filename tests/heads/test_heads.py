@@ -1,11 +1,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 from credal_jax import heads
 from credal_jax.heads.bottleneck import label_bounds
+from credal_jax.heads.ignorance import leverage_out_of_fold
 
 KEY = jax.random.key(0)
 
@@ -31,6 +33,18 @@ def test_an_item_is_pooled_from_its_own_tokens_alone():
     )
 
 
+@pytest.mark.parametrize("kind", [heads.AttentionMean, heads.PooledMean])
+def test_vectors_are_items_of_one_token(kind):
+    vectors = heads.Inputs.of_vectors(np.float32(np.random.default_rng(0).normal(size=(5, 6))))
+    head = kind((3, 2), hidden=4)
+    variables, apply = jax.jit(head.init)(KEY, vectors), jax.jit(head.apply)
+    short, spelled_out = (
+        apply(variables, own, rngs={"dropout": KEY}).logits
+        for own in (vectors, vectors._replace(owners=np.arange(5)))
+    )
+    assert_allclose(short, spelled_out, atol=1e-6)
+
+
 def test_label_bounds_match_linear_programmes():
     generator = np.random.default_rng(0)
     kernel, bias = generator.normal(0, 2, (2, 3, 3)), generator.normal(size=3)
@@ -54,6 +68,6 @@ def test_label_bounds_match_linear_programmes():
 def test_leverage_out_of_fold_is_that_of_a_refit():
     x, folds = np.float32(np.random.default_rng(0).normal(size=(60, 5))), np.arange(60) % 3
     head, counts = heads.Ignorance((2,)), np.ones((1, 2))
-    quick = head.leverage_out_of_fold(head.init(KEY, x, counts), x, folds)
+    quick = leverage_out_of_fold(head.init(KEY, x, counts), x, folds)
     refit = head.leverage(head.init(KEY, x[folds != 1], counts), x[folds == 1])
     assert_allclose(quick[folds == 1], refit, rtol=1e-3)

@@ -1,0 +1,39 @@
+"""Synthetic files on which to try every command."""
+
+import csv
+from pathlib import Path
+from typing import Any
+
+from credal_jax._atomic import replacing
+from credal_jax.data.synthetic import synthetic_reviews
+from credal_jax.errors import CredalError
+
+_SIZES = {"train": 800, "validation": 600, "test": 300, "new": 200}
+
+
+def write_examples(folder: Path) -> list[Path]:
+    """`votes.csv` has five votes on a label and on two concepts. `new.csv` has only texts."""
+    rows = synthetic_reviews(_SIZES)
+    files = {
+        folder / "votes.csv": [_with_votes(row) for row in rows if row["split"] != "new"],
+        folder / "new.csv": [
+            {"id": row["id"], "text": row["text"]} for row in rows if row["split"] == "new"
+        ],
+    }
+    for file in files:
+        if file.exists():
+            raise CredalError(f"{file} exists, and is left alone. Name another folder as --out.")
+    for file, own in files.items():
+        with replacing(file) as draft, draft.open("w", newline="", encoding="utf-8") as handle:
+            writer = csv.DictWriter(handle, list(own[0]))
+            writer.writeheader()
+            writer.writerows(own)
+    return list(files)
+
+
+def _with_votes(row: dict[str, Any]) -> dict[str, str]:
+    slots = {"label": row["label"]} | {f"concepts.{n}": own for n, own in row["concepts"].items()}
+    return {name: row[name] for name in ("id", "split", "text")} | {
+        column: ";".join(name for name, count in votes.items() for _ in range(count))
+        for column, votes in slots.items()
+    }

@@ -1,0 +1,56 @@
+"""What users stored with a release opens whole in every later one."""
+
+import json
+import shutil
+
+import jax
+import pytest
+
+import credal_jax as cj
+from credal_jax.encoders import encoder
+from tests.promises.store import RELEASES, fit, rows
+from tests.support import quietly
+
+
+@pytest.fixture(params=sorted(folder.name for folder in RELEASES.iterdir()))
+def release(request, tmp_path, cache):
+    """A copy, with its feature cache in use."""
+    return shutil.copytree(RELEASES / request.param, tmp_path, dirs_exist_ok=True)
+
+
+def check(found, release, preset, tolerance, unchecked=()):
+    """A later release may add fields."""
+    stored = list(map(json.loads, (release / f"{preset}.jsonl").read_text().splitlines()))
+    found, expected = (dict(jax.tree.leaves_with_path(own)) for own in (found, stored))
+    assert len(expected) > 300
+    for path, value in expected.items():
+        if path[-1] not in map(jax.tree_util.DictKey, unchecked):
+            near = isinstance(value, float) and pytest.approx(value, rel=tolerance, abs=tolerance)
+            assert found[path] == (value if near is False else near), path
+
+
+@pytest.mark.parametrize("preset", ["default", "paper"])
+def test_a_stored_model_gives_its_rows_from_the_stored_cache_and_from_the_encoder(
+    release, preset, monkeypatch
+):
+    model = cj.load(release / preset, encoder=release / "encoder")
+    with monkeypatch.context() as patch:
+        patch.setattr(encoder, "encoded_shards", None)
+        check(rows(model, release), release, preset, 2e-4)
+    shutil.rmtree(release / "cache")
+    model = cj.load(release / preset, encoder=release / "encoder")
+    # A feature that rounds the other way in float16 moves by a thousandth.
+    check(rows(model, release), release, preset, 5e-3)
+    # Its calibration rows are whole too.
+    again = quietly(model.calibrate, coverage=0.9)
+    check(rows(again, release), release, preset, 5e-3, ["model_id"])
+
+
+def test_an_interrupted_fit_resumes_to_the_stored_model(release, capsys):
+    model = fit(release, "default", checkpoints=release / "progress")
+    assert "Training mean, epochs: resumed after 2" in capsys.readouterr().err
+    stored = cj.load(release / "default", encoder=release / "encoder").params["mean"]["params"]
+    for found, expected in zip(
+        *map(jax.tree.leaves, (model.params["mean"]["params"], stored)), strict=True
+    ):
+        assert found == pytest.approx(expected, abs=0.02)
