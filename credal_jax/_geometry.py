@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 from credal_jax._masking import as_float, masked
 
 # Accelerators round matrix products to fewer bits unless told otherwise.
+_SHORT_SUM = 8
 _PRECISION = jax.lax.Precision.HIGHEST
 
 # The half-widths that Eq. 10 asks of a class with no error, and of one with the largest.
@@ -149,7 +150,9 @@ def _sphere_maximiser(
     def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bracket
         middle = jnp.sqrt(low * high)
-        too_long = jnp.sum((pull / (middle + gap)) ** 2) > 1
+        squares = (pull / (middle + gap)) ** 2
+        # A CPU vectorises a short sum over the batch only if it is written out.
+        too_long = (sum(squares) if len(squares) <= _SHORT_SUM else squares.sum()) > 1
         return jnp.where(too_long, middle, low), jnp.where(too_long, high, middle)
 
     bracket = jnp.sum(jnp.abs(pull) * longest), jnp.linalg.norm(pull)

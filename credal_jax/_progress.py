@@ -1,7 +1,9 @@
 """Progress bars and messages on stderr."""
 
 import contextlib
+import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
@@ -15,7 +17,39 @@ from rich.progress import (
 
 
 def say(message: object) -> None:
-    print(message, file=sys.stderr)
+    print(f"{message}\n", end="", file=sys.stderr, flush=True)  # One write, so lines do not mix.
+
+
+class _Display:
+    """One display for all bars, since those of two threads would write over each other."""
+
+    _lock = threading.Lock()
+    _bars: Progress | None = None
+    _users = 0
+
+    @classmethod
+    @contextlib.contextmanager
+    def bar(cls, title: str, total: int, done: int) -> Iterator[Callable[[int], None]]:
+        with cls._lock:
+            bars = cls._bars = cls._bars or Progress(
+                TextColumn("{task.description}"),
+                BarColumn(),
+                MofNCompleteColumn(),
+                TimeRemainingColumn(elapsed_when_finished=True),
+                console=Console(stderr=True),
+                redirect_stdout=False,
+            )
+            task = bars.add_task(title, total=total, completed=done)
+            cls._users += 1
+            bars.start()
+        try:
+            yield functools.partial(bars.advance, task)
+        finally:
+            with cls._lock:
+                cls._users -= 1
+                if not cls._users:
+                    bars.stop()
+                    cls._bars = None
 
 
 @contextlib.contextmanager
@@ -23,26 +57,21 @@ def progress(
     title: str, total: int, *, done: int = 0, show: bool = True
 ) -> Iterator[Callable[[int], None]]:
     """Yields a function that advances the bar. A log file gets a line for each quarter."""
-    console = Console(stderr=True, quiet=not show)
+    console, lock = Console(stderr=True), threading.Lock()
     live = show and (console.is_terminal or console.is_jupyter)
-    columns = (
-        TextColumn(title),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
-    )
-    bar = Progress(*columns, console=console, redirect_stdout=False)
-    task = bar.add_task(title, total=total, completed=done)
-    if done:
-        console.print(f"{title}: resumed after {done}", highlight=False)
+    if done and show:
+        say(f"{title}: resumed after {done}")
 
     def advance(count: int) -> None:
-        before = int(bar.tasks[0].completed)
-        bar.advance(task, count)
-        if not live and 4 * (before + count) // total > 4 * before // total:
-            console.print(f"{title}: {before + count}/{total}", highlight=False)
+        nonlocal done
+        with lock:
+            done += count
+            if draw:
+                draw(count)
+            elif show and 4 * done // total > 4 * (done - count) // total:
+                say(f"{title}: {done}/{total}")
 
-    with bar if live else contextlib.nullcontext():
+    with _Display.bar(title, total, done) if live else contextlib.nullcontext() as draw:
         yield advance
-    if (reached := int(bar.tasks[0].completed)) < total:
-        console.print(f"{title}: stopped after {reached}", highlight=False)
+    if done < total and show:
+        say(f"{title}: stopped after {done}")

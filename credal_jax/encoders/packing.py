@@ -12,7 +12,7 @@ from credal_jax.encoders.tokens import Tokens
 
 TOKENS_PER_CALL = 1024
 
-_SHORTEST_ROW = 128
+_SHORTEST_ROW = 64
 
 
 class Place(NamedTuple):

@@ -3,10 +3,9 @@
 import dataclasses
 import operator
 import os
-from collections.abc import Callable, Iterable
-from multiprocessing.pool import ThreadPool
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,6 +14,7 @@ from jaxtyping import PyTree
 import credal_jax
 from credal_jax import _hosts
 from credal_jax._caches import keep_compiled_code
+from credal_jax._overlap import side_by_side
 from credal_jax._progress import progress
 from credal_jax.config import DEFAULT_ENCODER, Config
 from credal_jax.data.given import as_table
@@ -33,10 +33,6 @@ from credal_jax.model.scorer import Scorer
 from credal_jax.training.objectives import targets_of
 from credal_jax.training.plan import Plan, make_plan
 from credal_jax.training.recipe import Recipe
-
-Result = TypeVar("Result")
-
-_MOST_THREADS = 8
 
 
 def fit(
@@ -99,28 +95,18 @@ def fit_seeds(
     def trained(recipe: Recipe) -> tuple[Scorer, dict[str, PyTree]]:
         name = progress_name(job, recipe)
         folder = Path(checkpoints, name).expanduser() if checkpoints else None
-        return fit_groups(recipe, material, list(table.groups), plan, folder, len(recipes) == 1)
+        result = fit_groups(recipe, material, list(table.groups), plan, folder, alone)
+        advance(1)
+        return result
 
-    models = []
-    for scorer, outputs in _side_by_side(trained, recipes):
+    models, alone = [], len(recipes) == 1
+    with progress("Fitting seeds", len(recipes), show=not alone) as advance:
+        fitted = side_by_side(trained, recipes)
+    for scorer, outputs in fitted:
         calibration, notes = _calibrated(scorer, outputs, table, plan, features)
         parts = table.slots, table.options, frozen, scorer, calibration
         models.append(Model(Contents(*parts, seen[0], seen[1], seen[2], notes)))
     return models
-
-
-def _side_by_side(work: Callable[[Recipe], Result], recipes: list[Recipe]) -> list[Result]:
-    """A head's steps are too small to fill a device, so several fits can share one."""
-    if len(recipes) == 1:
-        return [work(recipes[0])]
-    # Devices that wait for each other must start their work in one order.
-    threads = 1 if jax.device_count() > 1 else min(len(recipes), _MOST_THREADS)
-    results = []
-    with progress("Fitting seeds", len(recipes)) as advance, ThreadPool(threads) as pool:
-        for result in pool.imap(work, recipes):
-            results.append(result)
-            advance(1)
-    return results
 
 
 def _calibrated(

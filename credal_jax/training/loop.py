@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from credal_jax import _devices
-from credal_jax._overlap import prefetched
+from credal_jax._overlap import prefetched, stop_if_abandoned
 from credal_jax._progress import progress
 from credal_jax.encoders.features import Ragged, Rows
 from credal_jax.errors import CredalError
@@ -113,6 +113,7 @@ def train(
                 own = np.minimum(index * CHUNK + np.arange(CHUNK), len(batches) - 1)
                 # Waiting for the chunk before this one bounds how many are in memory.
                 jax.block_until_ready(state)
+                stop_if_abandoned()
                 count = own[-1] - own[0] + 1
                 state = train_chunk(objective, state, *fixed, chunk, keys[own], rates[own], count)
             loss = np.array(course.held_out_loss(state.params, int(now.epoch)), np.float32)

@@ -10,9 +10,11 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from credal_jax._overlap import side_by_side
 from credal_jax.encoders.features import Ragged, Rows
 from credal_jax.heads import Inputs
 from credal_jax.heads.pooled import frozen_projection
+from credal_jax.routing import Stage
 from credal_jax.training.checkpoints import Checkpoint
 from credal_jax.training.course import train_stage
 from credal_jax.training.loop import Material
@@ -58,12 +60,12 @@ def train_networks(
 ) -> Variables:
     """Each stage is handed what it declares and nothing else, so it cannot read more.
 
+    Stages that do not read each other train at the same time.
     The last two keywords serve ablations: groups that need no training again, and other losses.
     """
     variables, tokens = dict(trained or {}), material.tokens
-    for stage in recipe.routing.stages:
-        if not stage.routes or variables.keys() >= set(stage.fits):
-            continue
+
+    def train_one(stage: Stage) -> Variables:
         frozen = {group: variables[group] for group in stage.reads if group in variables}
         given = {name: material.given[name] for name in stage.reads if name not in frozen}
         given |= run_networks(
@@ -74,7 +76,7 @@ def train_networks(
         # Errors on training rows shrink as the mean head overfits; held-out ones do not.
         held_out = "epistemic" in stage.fits and recipe.config.errors == "held_out" and len(stop)
         name = " and ".join(stage.fits)
-        variables |= train_stage(
+        return train_stage(
             objective(structure, stage.fits[0]),
             recipe.config,
             start,
@@ -83,6 +85,12 @@ def train_networks(
             f"Training {name}{f' ({run})' if run else ''}, epochs" * show,
             Checkpoint(checkpoints and checkpoints / f"{name} {run}".strip().replace(" ", "-")),
         )
+
+    while waiting := [s for s in recipe.routing.stages if s.routes and {*s.fits} - {*variables}]:
+        unfitted = {group for stage in waiting for group in stage.fits}
+        ready = [stage for stage in waiting if unfitted.isdisjoint(stage.reads)]
+        for done in side_by_side(train_one, ready):
+            variables |= done
     return dict(jax.tree.map(np.asarray, variables))
 
 

@@ -96,9 +96,8 @@ for write in (lambda: model.save(sys.argv[1], overwrite=True), lambda: cj.embed(
 
 def test_a_full_disk_is_explained_and_changes_nothing(default_model, tiny_encoder, tmp_path, cache):
     default_model.save(tmp_path / "model")
-    process = start(
-        "-c", FULL_DISK, tmp_path / "model", tiny_encoder, JAX_ENABLE_COMPILATION_CACHE="false"
-    )
+    no_other_files = {"JAX_ENABLE_COMPILATION_CACHE": "false", "JAX_PLATFORMS": "cpu"}
+    process = start("-c", FULL_DISK, tmp_path / "model", tiny_encoder, **no_other_files)
     out, err = finish(process)
     assert (out.count("Nothing there was changed. Free some space"), err) == (2, "")
     assert cj.load(tmp_path / "model").id == default_model.id

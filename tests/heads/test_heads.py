@@ -12,6 +12,13 @@ from credal_jax.heads.ignorance import leverage_out_of_fold
 KEY = jax.random.key(0)
 
 
+@pytest.fixture(autouse=True)
+def _full_precision():
+    """As `fit` and `predict` run the heads. A GPU would otherwise round the factors."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 def test_frozen_projections_read_complementary_subspaces():
     inputs = heads.Inputs.of_vectors(jnp.ones((1, 10)))
     epistemic, aleatoric = (

@@ -32,11 +32,11 @@ def rows(model, folder):
 
 
 def interrupt_a_fit(folder):
-    save, saves = checkpoints.Checkpoint.save, []
+    save = checkpoints.Checkpoint.save
 
     def twice(self, tree):
-        saves.append(save(self, tree))
-        if len(saves) == 2:
+        save(self, tree)
+        if self._folder.name == "mean" and tree.epoch == 2:
             raise KeyboardInterrupt
 
     with (

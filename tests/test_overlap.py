@@ -1,0 +1,31 @@
+import threading
+import time
+
+import pytest
+
+from credal_jax._overlap import side_by_side, stop_if_abandoned
+
+
+def test_jobs_run_at_the_same_time_and_keep_their_order():
+    meeting = threading.Barrier(3, timeout=60)
+    assert side_by_side(lambda n: (meeting.wait(), n * n)[1], [3, 1, 2]) == [9, 1, 4]
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt, ValueError])
+def test_a_fault_ends_the_other_jobs(fault):
+    started, finished = threading.Event(), []
+
+    def job(first):
+        if first:
+            started.wait(60)
+            raise fault
+        started.set()
+        for _ in range(6000):
+            stop_if_abandoned()
+            time.sleep(0.01)
+        finished.append(True)
+
+    with pytest.raises(fault):
+        side_by_side(job, [True, False])
+    assert not finished
+    stop_if_abandoned()  # The caller's own thread goes on.
