@@ -14,6 +14,7 @@ import transformers
 from absl import flags
 
 from benchmarks import timing
+from benchmarks.eight_bit import in_eight_bits
 from benchmarks.peers import encoders as peers
 from credal_jax.config import DEFAULT_ENCODER, Config
 from credal_jax.data.given import as_table
@@ -21,20 +22,17 @@ from credal_jax.encoders.encoder import Encoder
 from experiments.record import launch
 
 DATA = flags.DEFINE_list("data", "cebab,hatexplain", "Benchmarks or files.")
-TEXTS = flags.DEFINE_integer("texts", 512, "How many of each to draw.")
+TEXTS = flags.DEFINE_integer("texts", 384, "How many of each to draw.")
 ENCODER = flags.DEFINE_string("encoder", DEFAULT_ENCODER, "A hub id or a folder.")
-SORTED = flags.DEFINE_list("sorted_batches", "16", "The batch sizes of the sorted rivals.")
-PRECISIONS = flags.DEFINE_list("precisions", "float32", "Ours: float32, bfloat16 or both.")
-SIDE = flags.DEFINE_integer("side", 3072, "The size of the large matrix product.")
+SORTED = flags.DEFINE_list("sorted_batches", "8,32", "The batch sizes of the sorted rivals.")
+SIDE = flags.DEFINE_integer("side", 4096, "The size of the large matrix product.")
 
 
 def products() -> dict[str, Callable[[], Any]]:
-    """A large product in float32, and one in 8 bits, where a quantised encoder would gain."""
     a = np.random.default_rng(0).normal(size=(SIDE.value, SIDE.value)).astype(np.float32)
-    single, small = jnp.asarray(a), jnp.asarray(20 * a, jnp.int8)
+    single = jnp.asarray(a)
     found: dict[str, Callable[[], Any]] = {
         "product, JAX": lambda: jnp.matmul(single, single, precision="highest"),
-        "product, JAX, int8": lambda: jnp.matmul(small, small, preferred_element_type=jnp.int32),
     }
     return found | ({"product, NumPy": lambda: a @ a} if jax.default_backend() == "cpu" else {})
 
@@ -44,10 +42,10 @@ def ways_to_encode(ours: dict[str, Encoder]) -> dict[str, Callable[[list[str]], 
         return encoder.encode(texts, "never", quiet=True, show=False).mean
 
     ways: dict[str, Any] = {f"ours, {p}": functools.partial(with_ours, e) for p, e in ours.items()}
-    spec, tokenizer = (
-        ours["float32"].spec,
-        transformers.AutoTokenizer.from_pretrained(ENCODER.value),
-    )
+    if jax.default_backend() == "cpu":
+        ways["ours, int8"] = in_eight_bits(ours["float32"])
+    spec = ours["float32"].spec
+    tokenizer = transformers.AutoTokenizer.from_pretrained(ENCODER.value)
 
     def padded(forward: peers.Forward, batch: int, sort: bool) -> Any:
         return lambda texts: peers.encode(forward, tokenizer, texts, spec.max_length, batch, sort)
@@ -75,10 +73,8 @@ def measure(ways: dict[str, Any], encoder: Encoder, texts: list[str]) -> dict[st
     # Ours compiles for each shape that the texts need, so it warms up on all of them.
     short = {name: functools.partial(run, name, texts[:64]) for name in ways if "ours" not in name}
     timings = timing.race(rivals | products(), short)
-    shape, lengths = (
-        encoder.network[0].shape,
-        np.array([len(t.ids) for t in encoder.tokenize(texts)]),
-    )
+    shape = encoder.network[0].shape
+    lengths = np.array([len(text.ids) for text in encoder.tokenize(texts)])
     for_each_token = 8 * shape.width**2 + 4 * shape.width * (shape.feed_forward + lengths)
     expected = vectors["PyTorch, 32"]
     return {
@@ -98,7 +94,7 @@ def main() -> None:
     with timing.empty_cache():
         ours = {
             precision: Encoder.of(Config(encoder=ENCODER.value, precision=precision))
-            for precision in dict.fromkeys(["float32", *PRECISIONS.value])
+            for precision in ("float32", "bfloat16")
         }
         ways, results = ways_to_encode(ours), {}
         for name in DATA.value:

@@ -5,31 +5,20 @@ python -m benchmarks.reading --out=FILE.json
 
 import csv
 import json
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from absl import flags
 
-from experiments.record import launch, write_result
+from benchmarks import timing
+from benchmarks.processes import usage
+from experiments.record import launch
 
 ROWS = flags.DEFINE_list("rows", "100000,1000000", "The sizes to read.")
-OUT = flags.DEFINE_string("out", None, "The result file.")
 
-# A new process for each file, so that its peak memory is the reader's alone. Linux's own count
-# is used because getrusage starts from the parent's.
-_READ = """
-import json, re, sys, time
-import credal_jax as cj
-start = time.perf_counter()
-table = cj.read_votes(sys.argv[1])
-summary = str(table)
-seconds = time.perf_counter() - start
-peak = int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 2**20
-print(json.dumps({"votes": int(table.votes.sum()), "seconds": seconds, "gigabytes": peak}))
-"""
+_READ = "import sys, credal_jax as cj; print(cj.read_votes(sys.argv[1]))"
 
 
 def write_votes(path: Path, rows: int) -> None:
@@ -58,17 +47,13 @@ def write_votes(path: Path, rows: int) -> None:
 
 
 def main() -> None:
-    runs = []
-    for suffix in ("csv", "jsonl"):
-        for rows in map(int, ROWS.value):
+    results: dict[str, Any] = {"csv": {}, "jsonl": {}}
+    for suffix, own in results.items():
+        for rows in ROWS.value:
             with tempfile.TemporaryDirectory() as folder:
-                path = Path(folder, f"votes.{suffix}")
-                write_votes(path, rows)
-                output = subprocess.check_output([sys.executable, "-c", _READ, path])
-            runs.append({"format": suffix, "rows": rows, **json.loads(output)})
-            print(runs[-1], flush=True)
-    if OUT.value:
-        write_result(Path(OUT.value), {"runs": runs})
+                write_votes(path := Path(folder, f"votes.{suffix}"), int(rows))
+                own[rows] = usage("-c", _READ, path)
+    timing.report(results)
 
 
 if __name__ == "__main__":

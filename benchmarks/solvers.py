@@ -17,7 +17,7 @@ from credal_jax.losses import hausdorff_kl
 from experiments.record import launch
 
 SETS = flags.DEFINE_integer("sets", 100_000, "How many ellipsoids.")
-SAMPLE = flags.DEFINE_integer("sample", 300, "How many of them SciPy solves.")
+SAMPLE = flags.DEFINE_integer("sample", 500, "How many of them SciPy solves.")
 CLASSES = flags.DEFINE_integer("classes", 3, "Of each.")
 
 

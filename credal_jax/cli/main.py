@@ -1,5 +1,6 @@
 """Choosing the command, and turning a user's mistake into one message and exit status 2."""
 
+import gc
 import io
 import os
 import re
@@ -77,9 +78,10 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command, and returns the exit status."""
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # A class's name may not fit the terminal's encoding.
+    if arguments is None:  # The process is ours. Collecting often, while JAX loads, costs a second.
+        gc.set_threshold(50_000)
+    # A class's name may not fit the terminal's encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.simplefilter("default", CredalWarning)

@@ -78,8 +78,9 @@ def _ceiling() -> Rows:
 
 def _reading() -> Rows:
     yield "Format", "Rows", "Seconds", "Peak memory, GB"
-    for run in result_of("reading", "benchmarks")["runs"]:
-        yield run["format"], f"{run['rows']:,}", f"{run['seconds']:.1f}", f"{run['gigabytes']:.2f}"
+    for suffix in ("csv", "jsonl"):
+        for rows, run in result_of("cpu/reading", "benchmarks")[suffix].items():
+            yield suffix, f"{int(rows):,}", f"{run['seconds']:.1f}", f"{run['gigabytes']:.2f}"
 
 
 def _flags(names: Iterable[str]) -> Rows:
