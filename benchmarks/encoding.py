@@ -27,6 +27,8 @@ ENCODER = flags.DEFINE_string("encoder", DEFAULT_ENCODER, "A hub id or a folder.
 SORTED = flags.DEFINE_list("sorted_batches", "8,32", "The batch sizes of the sorted rivals.")
 SIDE = flags.DEFINE_integer("side", 4096, "The size of the large matrix product.")
 
+_NARROW = ("ours, bfloat16", "ours, int8")
+
 
 def products() -> dict[str, Callable[[], Any]]:
     a = np.random.default_rng(0).normal(size=(SIDE.value, SIDE.value)).astype(np.float32)
@@ -101,6 +103,8 @@ def main() -> None:
             texts = as_table(name, votes=False).contents
             drawn = np.random.default_rng(0).permutation(len(texts))[: TEXTS.value]
             results[name] = measure(ways, ours["float32"], [texts[i] for i in drawn])
+            # The other precisions are tried on the first data set alone.
+            ways = {way: run for way, run in ways.items() if way not in _NARROW}
     timing.report(results)
 
 

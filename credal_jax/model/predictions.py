@@ -101,11 +101,18 @@ class Prediction(_Fields):
 
     def to_dict(self) -> dict[str, Any]:
         """The row in plain types, with `meta` only if there is any."""
-        row = {**self, "concepts": {name: dict(one) for name, one in self.concepts.items()}}
-        return {name: value for name, value in row.items() if name != "meta" or value is not None}
+        row = vars(self) | {
+            "concepts": {name: {**vars(one)} for name, one in self.concepts.items()}
+        }
+        if self.meta is None:
+            del row["meta"]
+        return row
 
 
-def _short(value: Any) -> float:
+_EMPTY_ROW = dict.fromkeys(field.name for field in dataclasses.fields(Prediction))
+
+
+def _short(value: float) -> float:
     """Without the digits that single precision does not have."""
     return float(f"{value:.7g}")
 
@@ -162,6 +169,9 @@ class Predictions(Sequence[Prediction]):
         chosen = range(len(self))[index]
         return self._row(chosen) if isinstance(chosen, int) else [self._row(i) for i in chosen]
 
+    def __iter__(self) -> Iterator[Prediction]:
+        return map(self._row, range(len(self)))
+
     def __repr__(self) -> str:
         lines = [
             f"  {row.id}: {row.label or 'no label'}, {row.action} (epistemic {row.epistemic:.2f}, "
@@ -206,21 +216,21 @@ class Predictions(Sequence[Prediction]):
             probabilities=named(scores.probabilities),
             lower=named(scores.lower),
             upper=named(scores.upper),
-            epistemic=_short(scores.epistemic[item, slot]),
-            aleatoric=_short(scores.aleatoric[item, slot]),
+            epistemic=_short(scores.epistemic.item(item, slot)),
+            aleatoric=_short(scores.aleatoric.item(item, slot)),
             epistemic_by_class=named(scores.by_class),
-            skewed=bool(scores.skewed[item, slot]),
-            contribution=_short(scores.contribution[item, slot]) if labelled else None,
-            influence=_short(scores.influence[item, slot]) if labelled else None,
-            corrected=bool(scores.corrected[item, slot]),
+            skewed=scores.skewed.item(item, slot),
+            contribution=_short(scores.contribution.item(item, slot)) if labelled else None,
+            influence=_short(scores.influence.item(item, slot)) if labelled else None,
+            corrected=scores.corrected.item(item, slot),
         )
 
     def _row(self, item: int) -> Prediction:
         parts = {slot.name: self._slot(item, index) for index, slot in enumerate(self._slots)}
-        fields: dict[str, Any] = dict.fromkeys(f.name for f in dataclasses.fields(Prediction))
+        fields: dict[str, Any] = dict(_EMPTY_ROW)
         if has_label(self._slots):
-            classes, inside = self._slots[0].classes, self._decisions.label_set[item]
-            fields |= {k: x for k, x in parts.pop(self._slots[0].name).items() if k in fields}
+            classes, inside = self._slots[0].classes, self._decisions.label_set[item].tolist()
+            fields |= {k: x for k, x in vars(parts.pop(self._slots[0].name)).items() if k in fields}
             fields["label_set"] = [
                 name for name, kept in zip(classes, inside, strict=False) if kept
             ]
@@ -228,7 +238,7 @@ class Predictions(Sequence[Prediction]):
                 fields["label_from_concepts"] = classes[
                     self._scores.through_concepts[item].argmax()
                 ]
-                fields["concept_share"] = _short(self._scores.concept_share[item])
+                fields["concept_share"] = _short(self._scores.concept_share.item(item))
         worth = {
             name: -max(part.probabilities.values()) if part.influence is None else part.influence
             for name, part in parts.items()
@@ -237,9 +247,9 @@ class Predictions(Sequence[Prediction]):
         fields.update(
             ask_about=max(worth, key=worth.__getitem__, default=None),
             id=self.items.ids[item],
-            epistemic=_short(self.epistemic[item]),
-            aleatoric=_short(self.aleatoric[item]),
-            risk=_short(self.risk[item]),
+            epistemic=_short(self.epistemic.item(item)),
+            aleatoric=_short(self.aleatoric.item(item)),
+            risk=_short(self.risk.item(item)),
             action=str(self.action[item]),
             concepts=parts,
             flags=list(self._flags[item]),
