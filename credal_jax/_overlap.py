@@ -1,9 +1,12 @@
 """Keeping the host and the devices busy at the same time."""
 
+import collections
+import functools
+import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
@@ -20,20 +23,28 @@ def prefetched(items: Iterable[Item]) -> Iterator[Item]:
     Making one must not run compiled code, which all hosts have to start in the same order.
     """
     boxed = ([item] for item in items)
-    with ThreadPoolExecutor(1) as pool:
+    with _pool(1) as pool:
         pending = pool.submit(next, boxed, None)
         while box := pending.result():
             pending = pool.submit(next, boxed, None)
             yield box[0]
 
 
-def one_behind(results: Iterable[Item]) -> Iterator[Item]:
-    """Starts each computation on the devices before it hands over the one before."""
-    waiting: list[Item] = []
-    for result in results:
-        yield from waiting
-        waiting = [result]
-    yield from waiting
+def two_at_a_time(compute: Callable[[Item], Any], items: Iterable[Item]) -> Iterator[Any]:
+    """The results of compiled code, in order and on the host. One call fills the other's gaps."""
+    items = iter(items)
+    # The first call compiles, which two threads would both do.
+    yield from (jax.device_get(compute(item)) for item in itertools.islice(items, 1))
+    waiting: collections.deque[Callable[[], Any]] = collections.deque()
+    with _pool(2) as pool:
+        for item in items:
+            if _in_one_order():
+                waiting.append(functools.partial(jax.device_get, compute(item)))
+            else:
+                waiting.append(pool.submit(lambda own: jax.device_get(compute(own)), item).result)
+            if len(waiting) > 2:
+                yield waiting.popleft()()
+        yield from (fetch() for fetch in waiting)
 
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -41,17 +52,15 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
 
     An error or an interrupt ends the other jobs at their next call of `stop_if_abandoned`.
     """
-    # Devices that wait for each other must start their work in one order.
-    if len(items) < 2 or jax.device_count() > 1 or hasattr(_worker, "abandoned"):
+    if len(items) < 2 or _in_one_order() or hasattr(_worker, "abandoned"):
         return list(map(work, items))
-    abandoned, device = threading.Event(), jax.config.jax_default_device  # type: ignore[attr-defined]
+    abandoned = threading.Event()
 
     def job(item: Item) -> Result:
         _worker.abandoned = abandoned
-        with jax.default_device(device):
-            return work(item)
+        return work(item)
 
-    with ThreadPoolExecutor(min(len(items), _MOST_THREADS)) as pool:
+    with _pool(min(len(items), _MOST_THREADS)) as pool:
         try:
             return list(pool.map(job, items))
         finally:
@@ -61,3 +70,19 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item]) -> list[
 def stop_if_abandoned() -> None:
     if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
         raise CancelledError
+
+
+def _in_one_order() -> bool:
+    """Devices that wait for each other must start their work in one order, so from one thread."""
+    return jax.device_count() > 1
+
+
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Its threads use the caller's default device."""
+    device = jax.config.values["jax_default_device"]
+
+    def enter() -> None:
+        _worker.device = jax.default_device(device)
+        _worker.device.__enter__()
+
+    return ThreadPoolExecutor(threads, initializer=enter)

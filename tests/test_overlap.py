@@ -1,9 +1,22 @@
 import threading
 import time
 
+import jax
 import pytest
 
-from credal_jax._overlap import side_by_side, stop_if_abandoned
+from credal_jax._overlap import side_by_side, stop_if_abandoned, two_at_a_time
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 7])
+def test_two_at_a_time_keeps_the_order(count):
+    found = two_at_a_time(jax.jit(lambda x: x * x), range(count))
+    assert list(found) == [n * n for n in range(count)]
+
+
+def test_threads_use_the_callers_device():
+    with jax.default_device(device := jax.devices("cpu")[0]):
+        seen = side_by_side(lambda _: jax.config.values["jax_default_device"], [0, 1])
+    assert seen == [device, device]
 
 
 def test_jobs_run_at_the_same_time_and_keep_their_order():

@@ -1,6 +1,7 @@
 """Running the network over packed texts on all devices, and cutting its output into shards."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from credal_jax import _devices
-from credal_jax._overlap import one_behind
+from credal_jax._overlap import two_at_a_time
 from credal_jax.encoders.bert import Bert, Rows
 from credal_jax.encoders.cache import KEY, Positions, Shard
 from credal_jax.encoders.packing import TOKENS_PER_CALL, pack
@@ -50,11 +51,11 @@ def _each_text(
     network: Bert, weights: dict[str, Any], layer: int | None, texts: Sequence[Tokens]
 ) -> Iterator[_Encoded]:
     calls = pack(texts, TOKENS_PER_CALL * _devices.capacity(), jax.device_count())
-    started = (
-        (states(network, layer, weights, _devices.place(rows, 0)), places) for rows, places in calls
+    ours, theirs = itertools.tee(calls)
+    results = two_at_a_time(
+        lambda call: states(network, layer, weights, _devices.place(call[0], 0)), theirs
     )
-    for result, places in one_behind(started):
-        inner, last, finite = jax.device_get(result)
+    for (inner, last, finite), (_, places) in zip(results, ours, strict=True):
         if not finite:
             raise FloatingPointError
         for text, row, span in places:

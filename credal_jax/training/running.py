@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from credal_jax import _devices
-from credal_jax._overlap import one_behind, prefetched
+from credal_jax._overlap import prefetched, two_at_a_time
 from credal_jax.encoders.features import Ragged, Rows
 from credal_jax.heads import Inputs
 from credal_jax.training.batches import Shape, batch_at, chunks, cut, on_devices
@@ -36,7 +36,7 @@ def run_networks(
     fixed = _devices.place(({name: variables[name] for name, _ in chosen}, statistics, seed))
     batches = cut(tokens.lengths, rows, shape)
     ready = prefetched(on_devices(chunk) for chunk, _ in chunks(tokens, batches, shape, 1))
-    results = one_behind(_apply(chosen, *fixed, chunk) for chunk in ready)
+    results = two_at_a_time(functools.partial(_apply, chosen, *fixed), ready)
     return dict(_joined(zip(results, map(len, batches), strict=True)))
 
 
@@ -70,7 +70,7 @@ def map_rows(
         index = np.minimum(np.arange(start, start + size), count - 1)
         return _devices.place(jax.tree.map(lambda x: x[index], rows), 0)
 
-    results = one_behind(_mapped(function, static, fixed, part(start)) for start in starts)
+    results = two_at_a_time(functools.partial(_mapped, function, static, fixed), map(part, starts))
     return _joined(zip(results, (count - start for start in starts), strict=True))
 
 
@@ -85,7 +85,7 @@ def _mapped(
 def _joined(results: Any) -> Any:
     """Takes pairs of a call's arrays, and the number of their rows that are real."""
     parts = [
-        jax.tree.map(lambda x, count=count: np.array(x[:count]), jax.device_get(result))
+        jax.tree.map(lambda x, count=count: np.array(x[:count]), result)
         for result, count in results
     ]
     return jax.tree.map(lambda *xs: np.concatenate(xs), *parts)

@@ -73,7 +73,7 @@ def _signature(function: Any, *hidden: str) -> str:
         default = parameter.default
         if dataclasses.is_dataclass(function) and repr(default) == "<factory>":
             field = next(f for f in dataclasses.fields(function) if f.name == parameter.name)
-            default = field.default_factory()  # type: ignore[misc]
+            default = field.default_factory()  # type: ignore[operator]
         return parameter.replace(annotation=parameter.empty, default=default)
 
     parameters = inspect.signature(function).parameters.values()

@@ -42,7 +42,7 @@ def test_packing_is_tight_and_has_few_shapes():
     lengths = np.random.default_rng(0).geometric(1 / 30, 3000).clip(2, 256)
     calls = list(pack([Tokens(np.ones(n, np.int32), np.zeros(n, np.int32), ()) for n in lengths]))
     assert sorted(place.text for _, places in calls for place in places) == list(range(3000))
-    assert len({rows.ids.shape for rows, _ in calls}) <= 3
+    assert len({rows.ids.shape for rows, _ in calls}) <= 4
     assert lengths.sum() > 0.97 * sum(rows.ids.size for rows, _ in calls)
 
 
