@@ -6,10 +6,14 @@ A table stands between `<!-- table: NAME -->` and `<!-- end -->`.
 import re
 from pathlib import Path
 
-from experiments.tables import claims, evidence, models, paper, per_class, reference
+from experiments.tables import claims, evidence, models, paper, per_class, reference, speed
 from experiments.tables.cells import ROOT
 
-_TABLES = models.TABLES | per_class.TABLES | paper.TABLES | claims.TABLES | evidence.TABLES
+_TABLES = {
+    name: table
+    for module in (models, per_class, paper, claims, evidence, speed)
+    for name, table in module.TABLES.items()
+}
 
 
 def pages() -> list[Path]:

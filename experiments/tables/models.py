@@ -91,6 +91,9 @@ TABLES: Tables = {
     "headline": lambda: _side_by_side(
         "CEBaB test", _HEADLINE, {"`default`": "cebab", "`paper`": "cebab_paper"}
     ),
+    "bfloat16": lambda: _side_by_side(
+        "CEBaB test, `default`", _HEADLINE, {"float32": "cebab", "bfloat16": "cebab_bfloat16"}
+    ),
     "cebab": _cebab,
     "fits": _fits,
     "shares": lambda: _side_by_side(

@@ -1,123 +1,145 @@
-"""The tables about speed, from `benchmarks/results/`."""
+"""The tables about speed. Each folder of `benchmarks/results/` is a device, and gets a column."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
-from experiments.tables.cells import Rows, Tables, result_of
+from experiments.tables.cells import ROOT, Rows, Tables, result_of
 
-_DATA = {"cebab": "CEBaB", "hatexplain": "HateXplain"}
+_RESULTS = ROOT / "benchmarks/results"
+_DEVICES = sorted(folder.name for folder in _RESULTS.iterdir())
+_HEADINGS = [device.upper() for device in _DEVICES]
+_TUNED = "PyTorch, tuned"
+
+Reading = Callable[[Any], str]
 
 
-def _result(device: str, name: str) -> Any:
-    return result_of(f"{device}/{name}", "benchmarks")
-
-
-def _times(ratio: float) -> str:
-    return f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.2f}x"
+def _cells(name: str, read: Reading) -> list[str]:
+    return [
+        read(result_of(f"{device}/{name}", "benchmarks"))
+        if (_RESULTS / device / f"{name}.json").exists()
+        else "not run"
+        for device in _DEVICES
+    ]
 
 
 def _least(timings: Any, word: str) -> float:
     return float(min(own["seconds"] for name, own in timings.items() if word in name))
 
 
-def _encoding_leads(device: str) -> Iterator[str]:
-    runs = [_result(device, "encoding")[name] for name in _DATA]
-    ours = [run["ours, float32"]["seconds"] for run in runs]
-    for rival in ("PyTorch, 32", "sorted"):
-        yield ", ".join(
-            _times(_least(run, rival) / own) for run, own in zip(runs, ours, strict=True)
-        )
-    yield ", ".join(
-        f"{run['operations'] / own * _least(run, 'product, ') / run['product_operations']:.0%}"
-        for run, own in zip(runs, ours, strict=True)
-    )
+def _lead(timings: Any, rival: str, ours: str = "ours", scale: float = 1) -> str:
+    ratio = scale * timings[rival]["seconds"] / timings[ours]["seconds"]
+    return f"{ratio:,.0f}x" if ratio >= 20 else f"{ratio:.2f}x"
 
 
-def _leads(device: str) -> Iterator[str]:
-    yield from _encoding_leads(device)
-    training = _result(device, "training")
-    tuned = "PyTorch, tuned"
-    for preset, rival in (("paper", "PyTorch"), ("paper", tuned), ("default", tuned)):
-        yield _times(training[preset][rival]["seconds"] / training[preset]["ours"]["seconds"])
-    seeds = _result(device, "seeds")
-    yield _times(seeds["separate"]["seconds"] / seeds["together"]["seconds"])
-    solvers = _result(device, "solvers")
-    share = solvers["flags"]["sample"] / solvers["flags"]["sets"]
-    for own in (solvers["hausdorff_kl"], solvers["probability_bounds"]):
-        yield _times(own["SciPy"]["seconds"] / share / own["ours"]["seconds"])
-    many, start = (_result(device, "predicting")[part] for part in ("many", "start"))
-    yield f"{many['predict']['seconds'] / many['encoder']['seconds'] - 1:+.0%}"
-    yield f"{start['help']['seconds']:.2f} s"
-    yield f"{start['one text']['seconds']:.1f} s"
+def _each_data_set(read: Reading) -> Reading:
+    return lambda result: ", ".join(read(result[name]) for name in result["flags"]["data"])
 
 
-_GOALS = (
-    ("Encoding CEBaB, HateXplain", "Transformers on PyTorch, batches of 32", "1.7x"),
-    ("", "the fastest of length-sorted PyTorch and ONNX Runtime", "1.1x"),
-    ("", "the rate of a large matrix product", "80%"),
-    ("An epoch of `paper`", "plain PyTorch", "4x"),
-    ("", "with fused AdamW, and projections applied once", "2x"),
-    ("An epoch of `default`", "PyTorch with fused AdamW", "1.5x"),
-    ("Five seeds of `paper` together", "five separate fits", "1.5x"),
-    ("The exact Hausdorff KL of 100,000 sets", "SciPy's `brentq`", "100x"),
-    ("Their probability bounds", "SciPy's SLSQP", "100x"),
-    ("`predict`, with all bounds and scores", "the time of our encoder alone", "+15%"),
-    ("`credal-jax --help`", "", "0.5 s"),
-    ("One text from a saved model", "", "6 s"),
+def _encoding_lead(word: str) -> Reading:
+    return _each_data_set(lambda run: f"{_least(run, word) / _least(run, 'ours, float32'):.2f}x")
+
+
+def _share_of_product(run: Any) -> str:
+    rate = run["operations"] / _least(run, "ours, float32")
+    return f"{rate * _least(run, 'product, ') / run['product_operations']:.0%}"
+
+
+def _solver_lead(name: str) -> Reading:
+    return lambda r: _lead(r[name], "SciPy", scale=r["flags"]["sets"] / r["flags"]["sample"])
+
+
+def _overhead(result: Any) -> str:
+    return f"{result['many']['predict']['seconds'] / _least(result['many'], 'encoder') - 1:+.0%}"
+
+
+def _start(name: str) -> Reading:
+    return lambda result: f"{result['start'][name]['seconds']:.2g} s"
+
+
+# fmt: off
+_LEADS: tuple[tuple[str, str, str, str, Reading], ...] = (
+    ("Encoding CEBaB, HateXplain", "Transformers on PyTorch, batches of 32", "1.7x",
+     "encoding", _encoding_lead("PyTorch, 32")),
+    ("", "the fastest length-sorted PyTorch or ONNX Runtime", "1.1x",
+     "encoding", _encoding_lead("sorted")),
+    ("", "the rate of a large matrix product", "80%",
+     "encoding", _each_data_set(_share_of_product)),
+    ("An epoch of `paper`", "plain PyTorch", "4x",
+     "training", lambda r: _lead(r["paper"], "PyTorch")),
+    ("", "with fused AdamW, and projections applied once", "2x",
+     "training", lambda r: _lead(r["paper"], _TUNED)),
+    ("An epoch of `default`", "PyTorch with fused AdamW", "1.5x",
+     "training", lambda r: _lead(r["default"], _TUNED)),
+    ("Five seeds of `paper` together", "five separate fits", "1.5x",
+     "seeds", lambda r: _lead(r, "separate", "together")),
+    ("The exact Hausdorff KL of 100,000 sets", "SciPy's `brentq`", "100x",
+     "solvers", _solver_lead("hausdorff_kl")),
+    ("Their probability bounds", "SciPy's SLSQP", "100x",
+     "solvers", _solver_lead("probability_bounds")),
+    ("`predict`, with all bounds and scores", "the time of our encoder alone", "+15%",
+     "predicting", _overhead),
+    ("`credal-jax --help`", "", "0.5 s", "predicting", _start("help")),
+    ("One text, in a new process", "", "6 s", "predicting", _start("one text")),
+    ("The same, with no compiled code stored", "", "",
+     "predicting", _start("one text, nothing compiled")),
 )
+# fmt: on
 
 
 def _speed() -> Rows:
-    yield "Work", "Against", "Goal on CPU", "CPU", "GPU"
-    for goal, *measured in zip(_GOALS, _leads("cpu"), _leads("gpu"), strict=True):
-        yield *goal, *measured
+    yield "Work", "Against", "Goal on CPU", *_HEADINGS
+    for work, rival, goal, name, read in _LEADS:
+        yield work, rival, goal, *_cells(name, read)
 
 
-def _own_times(device: str) -> Iterator[tuple[Any, float]]:
-    """Our timings, each with the number of epochs or the like that it covers."""
-    encoding, training = _result(device, "encoding"), _result(device, "training")
-    yield encoding["cebab"]["ours, float32"], encoding["flags"]["texts"] / 1000
-    for preset in ("paper", "default"):
-        yield training[preset]["ours"], training[preset]["epochs"]
-    yield _result(device, "seeds")["together"], 1
-    for solver in ("hausdorff_kl", "probability_bounds"):
-        yield _result(device, "solvers")[solver]["ours"], 1
+def _took(timing: Any, times: float = 1) -> str:
+    return f"{timing['seconds'] / times:.2g} ({timing['compile_seconds']:.1f})"
 
 
 def _seconds() -> Rows:
-    yield "Our seconds", "CPU", "compiling", "GPU", "compiling"
-    titles = (
-        *("Encoding 1,000 CEBaB texts", "An epoch of `paper`", "An epoch of `default`"),
-        *("Five seeds, with compilation", "100,000 KLs", "100,000 sets' bounds"),
+    yield "Our seconds (and to compile)", *_HEADINGS
+    yield (
+        "Encoding 1,000 CEBaB texts",
+        *_cells("encoding", lambda r: _took(r["cebab"]["ours, float32"], r["flags"]["texts"] / 1e3)),
     )
-    for title, *devices in zip(titles, _own_times("cpu"), _own_times("gpu"), strict=True):
-        cells = ((f"{t['seconds'] / n:.3g}", f"{t['compile_seconds']:.1f}") for t, n in devices)
-        yield title, *(cell for pair in cells for cell in pair)
+
+    def epoch(preset: str) -> Reading:
+        return lambda result: _took(result[preset]["ours"], result[preset]["epochs"])
+
+    def solver(name: str) -> Reading:
+        return lambda result: _took(result[name]["ours"])
+
+    yield "An epoch of `paper`", *_cells("training", epoch("paper"))
+    yield "An epoch of `default`", *_cells("training", epoch("default"))
+    yield "Five seeds, compiling included", *_cells("seeds", lambda r: _took(r["together"]))
+    yield "100,000 KLs", *_cells("solvers", solver("hausdorff_kl"))
+    yield "100,000 sets' bounds", *_cells("solvers", solver("probability_bounds"))
 
 
 def _hardware() -> Rows:
     yield "", "Hardware", "Versions"
-    for device in ("cpu", "gpu"):
-        run = _result(device, "encoding")
-        versions = ", ".join(f"{name} {version}" for name, version in run["versions"].items())
-        yield device.upper(), run["hardware"].removesuffix("; 1 x cpu"), versions
+    machines = _cells("encoding", lambda r: r["hardware"].removesuffix("; 1 x cpu"))
+    versions = _cells("encoding", lambda r: ", ".join(map(" ".join, r["versions"].items())))
+    yield from zip(_HEADINGS, machines, versions, strict=True)
 
 
 def _precisions() -> Rows:
-    yield "Encoding CEBaB", "Speed on CPU", "on GPU", "Relative error of the mean vectors"
-    runs = [_result(device, "encoding")["cebab"] for device in ("cpu", "gpu")]
-    for precision in ("float32", "bfloat16", "int8"):
-        name = f"ours, {precision}"
-        speeds = (
-            _times(run["ours, float32"]["seconds"] / run[name]["seconds"]) if name in run else ""
-            for run in runs
+    yield "Speed against float32 (relative error)", *_HEADINGS
+
+    def read(name: str) -> Reading:
+        return lambda r: (
+            f"{_lead(run, 'ours, float32', name)} ({run['relative_error'][name]:.1e})"
+            if name in (run := r["cebab"])
+            else "not run"
         )
-        yield precision, *speeds, f"{runs[0]['relative_error'][name]:.1e}"
+
+    for precision in ("float32", "bfloat16", "int8"):
+        yield precision, *_cells("encoding", read(f"ours, {precision}"))
 
 
 def _scaling() -> Rows:
     yield "Rows", "Cache, GB", "`fit`, seconds", "GB", "`predict`, seconds", "GB"
-    result = _result("cpu", "scaling")
+    result = result_of("cpu/scaling", "benchmarks")
     for rows in result["flags"]["rows"]:
         run = result[rows]
         used = (run[command] for command in ("fit", "predict"))
