@@ -9,7 +9,7 @@ from credal_jax import config
 from credal_jax.cli.main import main
 from credal_jax.encoders import encoder
 from experiments import tables
-from tests.support import SMALL, quietly
+from tests.support import SMALL, finish, quietly, start
 
 
 def anchors(page):
@@ -59,9 +59,17 @@ def follow(page):
     return count
 
 
-@pytest.mark.parametrize("page", ["core.md", "per-class.md", "guide-flax.md"])
+@pytest.mark.parametrize("page", ["core.md", "per-class.md"])
 def test_the_researchers_examples_run(page):
     assert follow(f"docs/{page}")
+
+
+def test_the_flax_guide_holds_with_all_optimisations():
+    """They change the rounding, and the guide asserts equality."""
+    text = (tables.ROOT / "docs/guide-flax.md").read_text("utf-8")
+    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    assert "assert" in code
+    finish(start("-c", code, JAX_DISABLE_MOST_OPTIMIZATIONS=0, XLA_FLAGS=""))
 
 
 @pytest.mark.parametrize(

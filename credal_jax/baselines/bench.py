@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from credal_jax.baselines.estimate import Estimate, Truth
 from credal_jax.baselines.trainer import Trainer, config_at
@@ -38,6 +38,12 @@ class Bench:
       real: Which entries of the padded class axis exist, in the shape (slots, classes).
       level: As given.
     """
+
+    table: VoteTable
+    train: Rows
+    validation: Rows
+    real: Bool[np.ndarray, "slots classes"]
+    level: str
 
     def __init__(
         self, data: Any, *, level: Literal["pooled", "tokens"] = "pooled", **settings: Any

@@ -18,7 +18,7 @@ from credal_jax.data.benchmarks import is_benchmark
 from credal_jax.data.given import as_table
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.prediction_files import check_suffix, write_rows
-from credal_jax.data.queue_files import SUFFIXES
+from credal_jax.data.queue_files import check_queue_target
 from credal_jax.errors import CredalError
 
 if TYPE_CHECKING:
@@ -140,13 +140,19 @@ def calibrate(path: str, *data: str, out: str, overwrite: bool = False, **flags:
 
 
 def select(
-    path: str, *data: str, out: str, count: int, label_config: str | None = None, **flags: Any
+    path: str,
+    *data: str,
+    out: str,
+    count: int,
+    label_config: str | None = None,
+    overwrite: bool = False,
+    **flags: Any,
 ) -> None:
-    check_suffix(out, SUFFIXES)
     _check_outputs((path, *data), out=out, label_config=label_config)
+    check_queue_target(out, overwrite)
     model, purpose = _load(path, flags), flags.pop("for")
     queue = model.select(_source(data), purpose, count, **flags)
-    queue.save(out)
+    queue.save(out, overwrite=overwrite)
     if label_config:
         with replacing(Path(label_config)) as draft:
             draft.write_text(queue.label_config(), encoding="utf-8")

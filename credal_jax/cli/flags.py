@@ -24,7 +24,7 @@ _DEFINE = {
 }
 _OTHERS: dict[str, tuple[type, str]] = {
     "out": (str, "Where to write the result."),
-    "overwrite": (bool, "Replace an existing model."),
+    "overwrite": (bool, "Replace what is at --out."),
     "classes": (tuple, "Order, merge or rename a slot's classes: [SLOT:]A,B,C or 1=low,2=low,3=."),
     "split": (str, "Which rows to use: train, validation, test or all."),
     "json": (str, "Also write the figures to this file."),

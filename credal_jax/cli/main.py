@@ -55,7 +55,7 @@ COMMANDS = {
     "select": _Command(
         "MODEL DATA... --for=data|review --count=N --out=FILE",
         "Queue the items most worth labelling, or reviewing.",
-        ("for", "count", "out", "label_config", "encoder", *flags.COLUMNS),
+        ("for", "count", "out", "overwrite", "label_config", "encoder", *flags.COLUMNS),
     ),
     "calibrate": _Command(
         "MODEL [DATA...] --out=MODEL",
@@ -119,7 +119,8 @@ def _run(arguments: list[str]) -> None:
             flag for flag in re.findall(r"--(\w+)", command.usage) if given.get(flag, "") == ""
         ]
         if len(positional) < needed or (positional and not needed) or lacking:
-            raise CredalError(f"Usage: credal-jax {name} {command.usage}".strip())
+            missing = "".join(f"--{flag} is missing. " for flag in lacking)
+            raise CredalError(f"{missing}Usage: credal-jax {name} {command.usage}".strip())
         from credal_jax.cli import commands
 
         joining.join_hosts(given)

@@ -4,6 +4,8 @@ import csv
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from credal_jax._atomic import replacing
 from credal_jax.data.synthetic import synthetic_reviews
 from credal_jax.errors import CredalError
@@ -13,7 +15,10 @@ _SIZES = {"train": 800, "validation": 600, "test": 300, "new": 200}
 
 def write_examples(folder: Path) -> list[Path]:
     """`votes.csv` has five votes on a label and on two concepts. `new.csv` has only texts."""
+    # Texts are distinct, so the later ones are of rarer kinds. The splits must not follow that.
     rows = synthetic_reviews(_SIZES)
+    splits = np.random.default_rng(0).permutation([row["split"] for row in rows]).tolist()
+    rows = [row | {"split": split} for row, split in zip(rows, splits, strict=True)]
     files = {
         folder / "votes.csv": [_with_votes(row) for row in rows if row["split"] != "new"],
         folder / "new.csv": [

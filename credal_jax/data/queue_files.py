@@ -30,6 +30,17 @@ _ADVICE = ("rank", "reason", "doubt_about", "doubt_between", "predicted", "epist
 _AT, _JOINER = "\N{FULLWIDTH COMMERCIAL AT}", "\N{WORD JOINER}"
 
 
+def check_queue_target(path: str | os.PathLike[str], overwrite: bool) -> None:
+    """An earlier queue may have been filled in since."""
+    check_suffix(path, SUFFIXES)
+    file = Path(path).expanduser()
+    if not overwrite and file.is_file() and file.stat().st_size:
+        raise CredalError(
+            f"{path} exists, and may hold someone's answers. Choose a new name, or replace it with "
+            "--overwrite (in Python, overwrite=True)."
+        )
+
+
 def write_queue(
     rows: Sequence[Mapping[str, Any]], slots: Sequence[Slot], path: str | os.PathLike[str]
 ) -> None:

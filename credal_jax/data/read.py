@@ -72,7 +72,9 @@ def read_table(
         tables.append(_table(others, chosen, votes, keep))
     for sheet in map(without_advice, filter(is_queue, sheets)):
         queue = _table([sheet], [queue_options(sheet, options)], votes, keep)
-        tables.append(dataclasses.replace(queue, _queued=[votes] * len(queue)))
+        answered = f"  {queue.annotated.any(-1).sum()} of its {len(queue)} items have answers"
+        notes = (*queue.notes, *[answered] * votes)
+        tables.append(dataclasses.replace(queue, _queued=[votes] * len(queue), notes=notes))
     if classes:
         tables[0] = declare_classes(tables[0], _by_slot(classes, tables[0]))
     return dataclasses.replace(join_tables(tables), options=options)

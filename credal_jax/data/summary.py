@@ -2,7 +2,7 @@
 
 import collections
 
-from credal_jax.data.table import VoteTable, leading
+from credal_jax.data.table import VoteTable, has_label, leading
 
 
 def describe(table: VoteTable) -> str:
@@ -22,6 +22,8 @@ def describe(table: VoteTable) -> str:
         ] * bool(copies)
     if not table.slots:
         lines.append("No votes. To fit a model, name their column with --label or --concepts.")
+    elif not has_label(table.slots):
+        lines.append("There are concepts, and no label. If a column holds one, name it in --label.")
     for index in range(len(table.slots)):
         lines += _slot_lines(table, index)
     return "\n".join(lines)

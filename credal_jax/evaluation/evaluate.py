@@ -14,12 +14,13 @@ from credal_jax.decisions.actions import ACTIONS, Thresholds
 from credal_jax.errors import CredalError
 from credal_jax.evaluation import measures, metrics
 from credal_jax.evaluation.ceiling import Ceiling, noise_ceiling
-from credal_jax.evaluation.intervals import Figure, Measure, estimate, fisher_interval
+from credal_jax.evaluation.intervals import Figure, Measure, estimate, fisher_interval, widened_rate
 from credal_jax.evaluation.matching import match_rows
 from credal_jax.evaluation.outputs import Judged, judge
 from credal_jax.evaluation.result import Details, Evaluation
 from credal_jax.evaluation.slices import slices
 
+_RATES = ("accuracy", "recall", "coverage", "trusted_error", "let_through", "missed", "and_trusted")
 _RESAMPLED_ITEMS = 2_000_000
 
 
@@ -105,7 +106,9 @@ def evaluate(
         if interval == "fisher" and "rho_" in name and figure.value is not None:
             low, high = fisher_interval(figure.value, figure.n)
             figure = figure._replace(low=low, high=high)
-        found[section].setdefault(line, {})[name] = figure
+        found[section].setdefault(line, {})[name] = (
+            widened_rate(figure) if name.endswith(_RATES) else figure
+        )
     return Evaluation(
         split=split,
         items=len(table),

@@ -71,6 +71,14 @@ def with_interval(figure: Figure, draws: Float[np.ndarray, " resamples"]) -> Fig
     return figure._replace(low=float(low), high=float(high))
 
 
+def widened_rate(rate: Figure) -> Figure:
+    """A rate of 0 or 1 is the same in every resample, so it gets the exact binomial interval."""
+    if rate.value not in (0, 1) or rate.low is None or not rate.n:
+        return rate
+    reach = 1 - 0.025 ** (1 / rate.n)
+    return rate._replace(low=1 - reach) if rate.value else rate._replace(high=reach)
+
+
 def resample(
     measures: Mapping[Key, Measure], groups: Sequence[str], resamples: int
 ) -> dict[Key, Float[np.ndarray, " resamples"]]:

@@ -1,7 +1,9 @@
 """The heads: Flax modules whose `init` and `apply` are pure functions on their own pytrees.
 
 Each takes `Inputs`, and `classes`, the number of classes of each slot, with the label first.
-Outputs are padded to the largest. Pass `rngs={"dropout": key}` to train with dropout.
+`Inputs.of_vectors` wraps an array. Outputs are padded to the largest slot with arbitrary values, so
+give the losses `where=np.arange(max(classes)) < np.array(classes)[:, None]`. Pass
+`rngs={"dropout": key}` to train with dropout.
 
 The `Attention` heads are the `default` preset's. Each is `members` networks of width `hidden`, with
 `feature_dropout` on their input. The `Pooled` heads are the `paper` preset's. Their `projection` is

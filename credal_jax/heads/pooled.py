@@ -45,6 +45,10 @@ class Pooled(nn.Module):
     _part: ClassVar[tuple[int, int]] = (0, 0)
 
     def _mlp(self, inputs: Inputs, *shape: int) -> Float[Array, "items slots *shape"]:
+        if self.projection not in ("frozen", "learned", "none"):
+            raise ValueError(f"projection is frozen, learned or none; got {self.projection!r}.")
+        if not isinstance(inputs, Inputs):
+            raise TypeError("A head takes Inputs. For an array, pass Inputs.of_vectors(x).")
         x = inputs.mean()
         width = x.shape[-1]
         if self.projection != "none" and width > 1:
@@ -78,7 +82,7 @@ class PooledMean(Pooled):
 
 
 class PooledEpistemic(Pooled):
-    """Gives each slot's `sigma`, or with `full` its `scale_tril`."""
+    """Gives each slot's `sigma`, (items, slots, classes); or with `full` its `scale_tril`."""
 
     full: bool = False
     _part: ClassVar[tuple[int, int]] = (1, 0)

@@ -50,9 +50,9 @@ class Centre(NamedTuple):
     """The mean group's output.
 
     Attributes:
-      logits: The centres of the ellipsoids, and the label's logits.
-      members: The same from each network of the head; `logits` is their mean.
-      through_concepts: The label's logits from the concepts alone.
+      logits: The centres of the ellipsoids, and the label's logits: (items, slots, classes).
+      members: Each network's, of which that is the mean: (items, members, slots, classes).
+      through_concepts: The label's logits from the concepts alone: (items, classes).
     """
 
     logits: Float[Array, "items slots classes"]
@@ -64,8 +64,9 @@ class Ambiguity(NamedTuple):
     """The aleatoric group's output, from each of its networks.
 
     Attributes:
-      entropy: The entropy of the votes that it expects, in nats.
-      logits: Its own guess at the vote shares, if it makes one.
+      entropy: The entropy of the votes that it expects, in nats: (items, members, slots). A
+        `Pooled` head has one member. Take `.mean(1)` to compare it with (items, slots).
+      logits: Its own guess at the vote shares, (items, members, slots, classes); or None.
     """
 
     entropy: Float[Array, "items members slots"]

@@ -7,7 +7,7 @@ from typing import Any, overload
 import numpy as np
 from jaxtyping import Float, Int
 
-from credal_jax.data.queue_files import QUEUED, label_config, write_queue
+from credal_jax.data.queue_files import QUEUED, check_queue_target, label_config, write_queue
 from credal_jax.data.table import Slot, VoteTable, group_draws
 from credal_jax.decisions.selection import distinct_best, labelling_worth, review_worth
 from credal_jax.encoders.features import Features
@@ -53,8 +53,12 @@ class Queue(Sequence[Row]):
         lines = [f"  {row['id']}: {row['reason']}" for row in self[:10]]
         return "\n".join([f"A queue of {len(self)} items", *lines, *["  ..."][: len(self) > 10]])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes `.csv` for a spreadsheet, `.json` for Label Studio, `.jsonl` or `.parquet`."""
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes `.csv` for a spreadsheet, `.json` for Label Studio, `.jsonl` or `.parquet`.
+
+        An existing file may hold answers, so it is replaced only with `overwrite`.
+        """
+        check_queue_target(path, overwrite)
         write_queue(self._rows, self._slots, path)
 
     def label_config(self) -> str:
@@ -110,15 +114,14 @@ def _rows(
     rows = []
     for rank, item in enumerate(chosen, 1):
         row = predictions[item]
-        rivals = (
-            [name for name in _doubt(row, purpose)[1] if name != row.label] if row.label else []
-        )
+        rivals = " or ".join([name for name in row.label_set or () if name != row.label][:3])
         doubts = {name: _doubt(part, purpose) for name, part in row.concepts.items()}
         about = max(doubts, key=lambda name: doubts[name][0], default=slots[0].name)
         classes = (doubts.get(about) or _doubt(row, purpose))[1]
         words = [
             "The model lacks knowledge here." if purpose == "data" else "Annotators may disagree.",
-            *(f"It predicts {row.label}, and cannot rule out {rival}." for rival in rivals[:1]),
+            *[f"It predicts {row.label}{f', and cannot rule out {rivals}' * bool(rivals)}."]
+            * bool(row.label),
             *[f"The concept most in doubt is {about}: {' or '.join(classes)}."] * bool(doubts),
             *[f"Flags: {', '.join(row.flags)}."] * bool(row.flags),
         ]
@@ -137,10 +140,11 @@ def _rows(
 
 
 def _doubt(part: SlotPrediction | Any, purpose: str) -> tuple[float, list[str]]:
-    """How much of this kind of doubt a slot has, and the two classes that carry most of it."""
+    """How much of this kind of doubt a slot has, and its predicted class and that class's rival."""
     by_class = part.epistemic_by_class if purpose == "data" else part.probabilities
     amount = sum(by_class.values()) if purpose == "data" else part.aleatoric
-    return amount, sorted(by_class, key=lambda name: -by_class[name])[:2]
+    rival = max((name for name in by_class if name != part.label), key=by_class.__getitem__)
+    return amount, [part.label, rival]
 
 
 def _input_row(table: VoteTable, item: int) -> tuple[Row, Row]:

@@ -65,7 +65,7 @@ def verdict(result: Evaluation) -> tuple[str, str]:
     count = round(rate.value * rate.n)
     checked = f"the {rate.n:,} with votes" if rate.n < trusted.sum() else "those"
     verb = "is" if count == 1 else "are"
-    if not count:  # A bootstrap of no errors has no width.
+    if not count:  # Even with no bootstrap, no errors must not read as a certain zero.
         most = float(upper_bound(0, rate.n, 0.975))
         rate = rate._replace(low=0.0, high=most)
     return (

@@ -100,7 +100,9 @@ def _seconds() -> Rows:
     yield "Our seconds (and to compile)", *_HEADINGS
     yield (
         "Encoding 1,000 CEBaB texts",
-        *_cells("encoding", lambda r: _took(r["cebab"]["ours, float32"], r["flags"]["texts"] / 1e3)),
+        *_cells(
+            "encoding", lambda r: _took(r["cebab"]["ours, float32"], r["flags"]["texts"] / 1e3)
+        ),
     )
 
     def epoch(preset: str) -> Reading:

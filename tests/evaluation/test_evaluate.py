@@ -157,3 +157,11 @@ def test_a_figure_can_be_asked_for_by_name():
     assert "accuracy" in result
     assert "critical_missed" not in result
     assert list(result) == list(result.figures)
+
+
+def test_a_rate_of_one_gets_the_exact_interval():
+    rows = [{"text": f"t{i}", "label": "ab"[i % 2], "action": "trust"} for i in range(78)]
+    result = cj.evaluate(rows, [{k: row[k] for k in ("text", "label")} for row in rows])
+    exact = stats.binomtest(0, 78).proportion_ci()
+    assert result["trusted_error"][1:3] == pytest.approx((0, exact.high))
+    assert result["accuracy"][1:3] == pytest.approx((1 - exact.high, 1))

@@ -26,8 +26,10 @@ def test_each_queue_goes_by_its_own_score(default_model, pool):
         assert [row["id"] for row in queue] == [pool[i]["id"] for i in queue.positions]
         assert np.median(score[queue.positions]) > np.quantile(score, 0.7)
         assert (np.diff(score[queue.positions]) <= 0).all()
-        for row in queue:
-            first, second = row["doubt_between"]
+        for row, position in zip(queue, queue.positions.tolist(), strict=True):
+            (first, second), own = row["doubt_between"], scores[position]
+            assert first == own.concepts[row["doubt_about"]].label != second
+            assert ("cannot rule out" in row["reason"]) == (len(own.label_set) > 1)
             assert f"in doubt is {row['doubt_about']}: {first} or {second}." in row["reason"]
 
 
@@ -51,6 +53,8 @@ def test_a_labelled_queue_only_trains(default_model, table, pool, tmp_path):
     write_lines(tmp_path / "pool.jsonl", pool)
     flags = ["--for=data", "--count=30", f"--out={queue}"]
     assert main(["select", str(model), str(tmp_path / "pool.jsonl"), *flags]) == 0
+    again = ["select", str(model), str(tmp_path / "pool.jsonl"), *flags]
+    assert (main(again), main([*again, "--overwrite"])) == (2, 0)  # It may have been filled in.
     with queue.open(encoding="utf-8-sig") as file:
         rows = [row | {"label": "az"[int(row["rank"]) % 2]} for row in csv.DictReader(file)]
     with queue.open("w") as file:
