@@ -20,7 +20,16 @@ from credal_jax.evaluation.outputs import Judged, judge
 from credal_jax.evaluation.result import Details, Evaluation
 from credal_jax.evaluation.slices import slices
 
-_RATES = ("accuracy", "recall", "coverage", "trusted_error", "let_through", "missed", "and_trusted")
+_RATES = (
+    "accuracy",
+    "recall",
+    "coverage",
+    "trusted_error",
+    "let_through",
+    "missed",
+    "and_trusted",
+    "deferred",
+)
 _RESAMPLED_ITEMS = 2_000_000
 
 
