@@ -15,7 +15,15 @@ def cache_root() -> Path:
 
 
 def keep_compiled_code() -> None:
-    """Turns on JAX's persistent compilation cache, unless the user has set it up or off."""
+    """Turns on JAX's persistent compilation cache, unless the user has set it up or off.
+
+    CPU hosts go without it. With JAX 0.12 they wait for each other for ever unless their compiled
+    code is the same throughout, and stored code is not, nor code that records another call stack.
+    """
+    if jax.distributed.is_initialized():
+        jax.config.update("jax_traceback_in_locations_limit", 0)
+        if jax.default_backend() == "cpu":
+            return
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     if not jax.config.values["jax_enable_compilation_cache"]:

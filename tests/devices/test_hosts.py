@@ -49,7 +49,8 @@ def stop(*processes):
             process.communicate()
 
 
-def test_two_hosts_resume_after_one_is_killed_and_match_one_process(job, tmp_path):
+def test_two_hosts_resume_after_one_is_killed_and_match_one_process(job, tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")  # As for a user.
     model, out = tmp_path / "model", tmp_path / "out.jsonl"
     first, second = two_hosts(tmp_path, lambda _: [job.fit(model)], dying=1)
     try:
