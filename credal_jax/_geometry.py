@@ -11,8 +11,8 @@ from jaxtyping import Array, Bool, Float
 from credal_jax._masking import as_float, masked
 
 # Accelerators round matrix products to fewer bits unless told otherwise.
-_SHORT_SUM = 8
 _PRECISION = jax.lax.Precision.HIGHEST
+_SHORT_SUM = 8
 
 # The half-widths that Eq. 10 asks of a class with no error, and of one with the largest.
 SIGMA_RANGE = (0.05, 1.5)

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import stats
 
+from credal_jax.decisions.bounds import upper_bound
 from credal_jax.evaluation.metrics import UndefinedError
 
 Rows = Int[np.ndarray, " rows"]
@@ -75,7 +76,7 @@ def widened_rate(rate: Figure) -> Figure:
     """A rate of 0 or 1 is the same in every resample, so it gets the exact binomial interval."""
     if rate.value not in (0, 1) or rate.low is None or not rate.n:
         return rate
-    reach = 1 - 0.025 ** (1 / rate.n)
+    reach = float(upper_bound(0, rate.n, 0.975))
     return rate._replace(low=1 - reach) if rate.value else rate._replace(high=reach)
 
 
