@@ -26,8 +26,8 @@ _TEXT = frozenset({str})
 class _SlotVotes:
     """One slot's votes as parallel arrays, under each spelling of a label."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, in_set: bool = False) -> None:
+        self.name, self.in_set = name, in_set
         self.spellings: dict[str, int] = {}
         self.items, self.labels = array.array("i"), array.array("i")
         self.counts, self.exact = array.array("f"), array.array("i")
@@ -89,7 +89,8 @@ def count_votes(items: Sequence[Item], slots_classes: Mapping[str, Sequence[str]
         raise CredalError(f"There are more than {limits.CONCEPTS} concepts. Choose fewer.")
     classes = [column.classes(slots_classes.get(column.name, ())) for column in columns]
     slots = tuple(
-        Slot(column.name, found[0]) for column, found in zip(columns, classes, strict=True)
+        Slot(column.name, found[0], in_set=column.in_set)
+        for column, found in zip(columns, classes, strict=True)
     )
     shape = (len(items), *class_mask(slots).shape)
     if np.prod(shape) > limits.TABLE_CELLS:
@@ -162,7 +163,7 @@ def _slot_votes(items: Sequence[Item], name: str, declared: Sequence[str]) -> li
     for index, chosen_labels in sets:
         chosen[index, [concept_of[column.spellings[label]] for label in chosen_labels]] += 1
     asked = np.bincount([index for index, _ in sets], minlength=len(items))
-    binary = [_SlotVotes(concept_of_label(name, label)) for label in concepts]
+    binary = [_SlotVotes(concept_of_label(name, label), in_set=True) for label in concepts]
     rows = np.flatnonzero(asked).tolist()
     for concept, yes in zip(binary, chosen[rows].T, strict=True):
         concept.extend(rows, [BINARY[0]] * len(rows), (asked[rows] - yes).tolist())
@@ -232,7 +233,9 @@ def declare_classes(table: VoteTable, declared: Mapping[str, Classes]) -> VoteTa
                 "before a comma, = or : in a name."
             )
         names = tuple(dict.fromkeys(value for value in mapping.values() if value is not None))
-        slots[column_key(name)] = Slot(slot.name, names, tuple(mapping.items()))
+        slots[column_key(name)] = Slot(
+            slot.name, names, tuple(mapping.items()), slot.in_set and names == BINARY
+        )
     return regroup_classes(table, list(slots.values()))
 
 

@@ -107,7 +107,7 @@ def _rising(slot: Slot) -> Slot:
         return dataclasses.replace(slot, classes=tuple(classes))
     warn(f"In {slot.name}, {listed(blank)} is not on the scale, so those votes are left out.")
     mapping = tuple((name, blank.get(name, name)) for name in slot.classes)
-    return Slot(slot.name, tuple(classes), mapping)
+    return dataclasses.replace(slot, classes=tuple(classes), mapping=mapping)
 
 
 def _likely_codes(rising: Sequence[str]) -> list[str]:

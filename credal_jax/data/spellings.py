@@ -116,7 +116,7 @@ def _changed(table: VoteTable, changes: Mapping[str, Changes]) -> VoteTable:
 
     return dataclasses.replace(
         table,
-        slots=tuple(Slot(slot.name, slot.classes) for slot in table.slots),
+        slots=tuple(dataclasses.replace(slot, mapping=()) for slot in table.slots),
         annotators=[
             {slot: kept for slot, votes in item.items() if (kept := respelled(slot, votes))}
             for item in table.annotators

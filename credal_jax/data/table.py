@@ -40,11 +40,13 @@ class Slot:
       classes: Its classes, in the order of every array's last axis.
       mapping: Pairs of a label in the file and its class (None drops the vote), if the classes
         were declared.
+      in_set: Whether the slot is one label of a set of labels. Its classes are then "no" and "yes".
     """
 
     name: str
     classes: tuple[str, ...]
     mapping: tuple[tuple[str, str | None], ...] = ()
+    in_set: bool = False
 
 
 def class_mask(slots: Sequence[Slot]) -> Bool[np.ndarray, "slots classes"]:

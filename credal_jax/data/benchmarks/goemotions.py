@@ -93,7 +93,7 @@ def _table(comments: list[tuple[str, str, str, list[int]]], ratings: Iterable[Ra
         splits=splits,
         meta=[None] * len(ids),
         annotators=[named.get(name, {}) for name in ids],
-        slots=tuple(Slot(emotion, BINARY) for emotion in EMOTIONS),
+        slots=tuple(Slot(emotion, BINARY, in_set=True) for emotion in EMOTIONS),
         votes=votes,
         exact=np.zeros(votes.shape[:2], bool),
         notes=(f"GoEmotions: {len(raters.keys() & ids)} of {len(ids)} rows have raters' votes",),
