@@ -1,4 +1,6 @@
 import csv
+import importlib
+import inspect
 import re
 import shlex
 
@@ -9,7 +11,6 @@ from credal_jax import config
 from credal_jax.cli.main import main
 from credal_jax.encoders import encoder
 from experiments import tables
-from tests.promises.surface import MODULES
 from tests.support import SMALL, finish, needs_nnx, quietly, start
 
 
@@ -33,9 +34,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
 
 
-def test_the_reference_has_every_public_module():
+def test_all_that_the_api_reference_shows_has_a_docstring():
     pages = "".join(page.read_text("utf-8") for page in tables.pages())
-    assert sorted(re.findall(r"^::: (.+)", pages, re.MULTILINE)) == sorted(MODULES)
+    modules = map(importlib.import_module, re.findall(r"^::: (.+)", pages, re.MULTILINE))
+    shown = {name: getattr(module, name) for module in modules for name in module.__all__}
+    assert "fit" in shown
+    assert [name for name, value in shown.items() if not inspect.getdoc(value)] == []
 
 
 def answer(queue):
