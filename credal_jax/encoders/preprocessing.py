@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import logging
 from typing import NamedTuple
 
 from tokenizers import Tokenizer, normalizers
@@ -60,6 +61,7 @@ def read_tokenizer(source: Source, lower_case: bool = False) -> str:
 
 
 def _built(source: Source) -> Tokenizer:
+    logging.getLogger("transformers").addFilter(_is_not_about_pytorch)
     from transformers import AutoTokenizer
 
     try:
@@ -68,3 +70,8 @@ def _built(source: Source) -> Tokenizer:
         return built.backend_tokenizer
     except Exception as error:
         raise CredalError(f"Cannot read the tokenizer of {source.name}: {error}") from error
+
+
+def _is_not_about_pytorch(record: logging.LogRecord) -> bool:
+    """Drops the notice that importing Transformers prints without PyTorch, which we do not need."""
+    return "PyTorch was not found" not in str(record.msg)

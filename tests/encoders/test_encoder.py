@@ -193,3 +193,10 @@ def test_an_encoder_that_cannot_be_downloaded(tmp_path):
 def test_what_is_not_a_list_of_texts_is_refused(tiny_encoder, texts):
     with pytest.raises(cj.CredalError, match="text"):
         cj.embed(texts, tiny_encoder)
+
+
+def test_a_first_run_prints_nothing_from_transformers(tiny_encoder, tmp_path):
+    program = "import sys, credal_jax as cj; cj.embed(['soup'], sys.argv[1])"
+    _, err = finish(start("-c", program, tiny_encoder, CREDAL_JAX_CACHE=tmp_path))
+    assert list((tmp_path / "tokenizers").iterdir())
+    assert err == ""
