@@ -59,6 +59,22 @@ def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore:Error .* persistent compilation cache")
 
 
+# These are slow as a whole. Any other slow test carries the marker itself.
+_SLOW_PATHS = (
+    "tests/benchmarks/",
+    "tests/devices/",
+    "tests/experiments/",
+    "tests/test_sharding.py",
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.startswith(_SLOW_PATHS) or "browser" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
+
+
 _finished = itertools.count(1)
 
 
