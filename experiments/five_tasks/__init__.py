@@ -1,0 +1,1 @@
+"""Five classification tasks at the sizes that most users have."""
