@@ -1,20 +1,34 @@
 """Sending a model to the Hugging Face hub, and fetching one from it."""
 
 import contextlib
+import dataclasses
+import json
+import os
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from credal_jax.encoders.encoder import Encoder
 from credal_jax.errors import CredalError, warn
 from credal_jax.model import storage
+from credal_jax.model.card import model_card
 from credal_jax.model.contents import Contents
-from credal_jax.model.description import hub_encoder, model_card
+from credal_jax.model.description import hub_encoder
 
 if TYPE_CHECKING:
     from credal_jax.evaluation.result import Evaluation
 
 SCHEME = "hf://"
+
+_CARD, _DESCRIPTION, _TOKENIZER = "README.md", "model.json", "tokenizer.json"
+# What a repository may hold when it has just been created on the hub's website.
+_STARTER_FILES = {".gitattributes", _CARD, "LICENSE"}
+# Orbax names these files at random, so a push does not replace an earlier model's.
+_DATA_FILE = re.compile(r"checkpoint/(ocdbt\.process_\d+/)?d/[0-9a-f]{32}")
+# Stands for a folder of the author's. As it is absolute, it is never looked for on the hub.
+_LOCAL_ENCODER = "/encoder-that-was-not-uploaded"
 
 
 def push(
@@ -23,8 +37,9 @@ def push(
     private: bool,
     evaluation: "Evaluation | None",
     token: str | None,
+    training_ids: bool = False,
 ) -> str:
-    """Replaces the repository's model and card in one commit, and returns that commit."""
+    """Replaces the repository's model and updates its card in one commit, and returns that."""
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
     if contents.encoder and not (hub_encoder(contents) or contents.method.tunes):
@@ -32,30 +47,71 @@ def push(
             "The model's encoder is a local folder, which is not uploaded. Whoever loads the model "
             "needs a copy of it, as `encoder=`."
         )
+    contents = _shareable(contents, training_ids)
     api, repo_id = HfApi(token=token), repo_id.removeprefix(SCHEME)
-    with tempfile.TemporaryDirectory() as scratch:
-        storage.save(contents, folder := Path(scratch, "model"), overwrite=False)
-        with _explained(f"Cannot push to {repo_id}"):
-            repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-            repo = api.model_info(repo_id)
-        there = {file.rfilename for file in repo.siblings or ()}
+    with _explained(f"Cannot push to {repo_id}"), tempfile.TemporaryDirectory() as scratch:
+        storage.save(contents, new := Path(scratch, "model"), overwrite=False)
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        repo = api.model_info(repo_id)
         if private and not repo.private:
             raise CredalError(
                 f"{repo_id} exists and is public, so nothing was sent. Pass private=False to "
                 "publish the model there, or choose another name."
             )
-        if there - {".gitattributes"} and "model.json" not in there:
-            raise CredalError(f"{repo_id} holds other files, and is left alone. Choose a new name.")
-        (folder / "README.md").write_text(model_card(contents, repo_id, evaluation), "utf-8")
-        files = {f.relative_to(folder).as_posix(): f for f in folder.rglob("*") if f.is_file()}
-        stale = [name for name in there - files.keys() if name.startswith(storage.MODEL_FILES)]
+
+        def read(name: str) -> str:
+            file = api.hf_hub_download(repo_id, name, revision=repo.sha, cache_dir=scratch)
+            return Path(file).read_text("utf-8-sig", errors="replace")
+
+        there = {file.rfilename for file in repo.siblings or ()}
+        ours = _own_files(there, read(_DESCRIPTION) if _DESCRIPTION in there else "")
+        card = model_card(contents, repo_id, evaluation, read(_CARD) if _CARD in there else "")
+        (new / _CARD).write_bytes(card.encode(errors="replace"))
+        files = {f.relative_to(new).as_posix(): f for f in new.rglob("*") if f.is_file()}
+        others = there - ours - _STARTER_FILES
+        if others and (not ours or _TOKENIZER in others & files.keys()):
+            raise CredalError(
+                f"{repo_id} holds other files, which credal_jax did not write, so it is left "
+                "alone. Choose a new name."
+            )
         changes: list[CommitOperationAdd | CommitOperationDelete] = [
-            *(CommitOperationDelete(name) for name in sorted(stale)),
+            *(CommitOperationDelete(name) for name in sorted(ours - files.keys())),
             *(CommitOperationAdd(name, file) for name, file in sorted(files.items())),
         ]
-        message = f"Add model {storage.model_id(contents)}"
-        with _explained(f"Cannot push to {repo_id}"):
-            return api.create_commit(repo_id, changes, commit_message=message).oid
+        # With a parent, the hub refuses the commit if someone has changed the repository meanwhile.
+        return api.create_commit(
+            repo_id, changes, commit_message=f"Add model {contents.id}", parent_commit=repo.sha
+        ).oid
+
+
+def _shareable(contents: Contents, training_ids: bool) -> Contents:
+    """Returns the model under its own id, without local paths and, unless asked, training ids."""
+    contents = dataclasses.replace(
+        contents,
+        id=storage.model_id(contents),
+        indexed_ids=contents.indexed_ids if training_ids else (),
+        config=dataclasses.replace(contents.config, encoder=hub_encoder(contents) or _LOCAL_ENCODER),
+    )
+    if not (encoder := contents.encoder):
+        return contents
+    name = contents.config.encoder
+    # Transformers records in an encoder's config.json the folder that it was loaded from.
+    architecture = json.loads(encoder.spec.architecture or "{}").items()
+    kept = {k: x for k, x in architecture if "name_or_path" not in k and not os.path.isabs(str(x))}
+    spec = dataclasses.replace(encoder.spec, name=name, architecture=json.dumps(kept) * bool(kept))
+    return dataclasses.replace(
+        contents,
+        encoder=Encoder(spec, encoder.tokenizer, encoder.frozen_weights),
+        notes=tuple(note.replace(encoder.spec.name, name) for note in contents.notes),
+    )
+
+
+def _own_files(files: set[str], description: str) -> set[str]:
+    """Returns the files that a push may have to delete, or none if the model is not ours."""
+    if '"format": "credal_jax model"' not in description:
+        return set()
+    tokenizer = () if '"encoder": null' in description else (_TOKENIZER,)
+    return {x for x in files if x in (_DESCRIPTION, *tokenizer) or _DATA_FILE.fullmatch(x)}
 
 
 def fetch(address: str, revision: str | None, token: str | None) -> Path:
@@ -65,22 +121,25 @@ def fetch(address: str, revision: str | None, token: str | None) -> Path:
     repo_id, _, named = address.removeprefix(SCHEME).partition("@")
     if named and revision and named != revision:
         raise CredalError(f"{address} names a revision, and revision={revision!r} is another.")
-    wanted = [f"{name}*" for name in storage.MODEL_FILES]
+    wanted = [_DESCRIPTION, _TOKENIZER, "checkpoint/*"]
     with _explained(f"Cannot load {address}"):
         folder = snapshot_download(
             repo_id.rstrip("/"), revision=named or revision, token=token, allow_patterns=wanted
         )
-    if not Path(folder, "model.json").is_file():
+    if not Path(folder, _DESCRIPTION).is_file():
         raise CredalError(f"{address} holds no model of credal_jax: it has no model.json.")
     return Path(folder)
 
 
 @contextlib.contextmanager
 def _explained(failure: str) -> Iterator[None]:
+    """Turns the hub client's errors into a message with the cause."""
     from huggingface_hub import errors
 
     try:
         yield
+    except (CredalError, Warning):
+        raise
     except Exception as error:  # The client lets its HTTP library's own errors through.
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         if isinstance(error, errors.RevisionNotFoundError):

@@ -19,8 +19,8 @@ import numpy as np
 from jaxtyping import PyTree
 
 from credal_jax._runtime import hosts
-from credal_jax._runtime.atomic import replacing
-from credal_jax.errors import warn
+from credal_jax._runtime.atomic import cause_of, replacing
+from credal_jax.errors import CredalError, warn
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -30,6 +30,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 def digest(arrays: Arrays) -> str:
+    """Returns a hash of the arrays' names, types, shapes and values."""
     state = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         state.update(f"{name} {array.dtype} {array.shape}".encode() + array.tobytes())
@@ -37,70 +38,104 @@ def digest(arrays: Arrays) -> str:
 
 
 def write_arrays(folder: Path, arrays: Arrays) -> None:
-    """Writes NumPy arrays, so that the checkpoint records no devices."""
-    check = np.frombuffer(digest(arrays).encode(), np.uint8)
-    with _staging_path() as staged:
-        # A write that fails inside Orbax prints a traceback from each of its threads, so try first.
-        with tempfile.TemporaryFile(dir=staged.parent) as trial:
-            trial.write(bytes(sum(array.nbytes + 4096 for array in arrays.values())))
-        try:
-            with _checkpointer() as orbax:
-                orbax.save(staged, {**arrays, "digest": check})
-        except OSError:
-            raise
-        except Exception as error:  # TensorStore reports a full disk as a ValueError.
-            cause = "No space left on device" if "No space" in str(error) else str(error)[:200]
-            raise OSError(cause) from error
+    """Writes NumPy arrays, so that the checkpoint records no devices. Raises `OSError`."""
+    if _is_plain(folder):
+        return _save(folder.absolute(), arrays)
+    with _temporary_path() as staged:
+        with _blaming_the_temporary_folder():
+            _save(staged, arrays)
         shutil.move(staged, folder)
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:
-    """Raises `ValueError` if the checkpoint is missing or damaged."""
+    """Reads what `write_arrays` wrote. Raises `ValueError` if it is missing or damaged."""
+    if folder.is_dir() and not _is_plain(folder):
+        with _temporary_path() as staged:
+            with _blaming_the_temporary_folder():
+                shutil.copytree(folder, staged)
+            return _restore(staged)
+    return _restore(folder.absolute())
+
+
+def _save(folder: Path, arrays: Arrays) -> None:
+    # A write that fails inside Orbax prints a traceback from each of its threads, so try first.
+    with tempfile.TemporaryFile(dir=folder.parent) as trial:
+        trial.write(bytes(sum(array.nbytes + 4096 for array in arrays.values())))
     try:
-        with _readable(folder.absolute()) as path, _checkpointer() as orbax:
-            arrays = {name: np.asarray(x) for name, x in orbax.restore(path).items()}
-        check = arrays.pop("digest").tobytes().decode()
+        with _checkpointer() as orbax:
+            orbax.save(folder, {**arrays, "digest": np.frombuffer(digest(arrays).encode(), "u1")})
+    except ValueError as error:  # TensorStore reports a full disk as a ValueError.
+        cause = "No space left on device" if "No space" in str(error) else str(error)[:200]
+        raise OSError(cause) from error
+
+
+def _restore(folder: Path) -> dict[str, np.ndarray]:
+    try:
+        with _checkpointer() as orbax:
+            arrays = {name: np.asarray(x) for name, x in orbax.restore(folder).items()}
+        stored_digest = arrays.pop("digest").tobytes().decode()
     except Exception as error:  # Orbax and TensorStore raise many kinds.
-        raise ValueError(f"its checkpoint cannot be read: {str(error)[:120]}") from error
-    if check != digest(arrays):
+        if "Permission denied" in str(error):
+            raise CredalError(f"Cannot read {folder}: Permission denied.") from error
+        raise ValueError("a file of its checkpoint is missing, cut short or corrupt") from error
+    if stored_digest != digest(arrays):
         raise ValueError("its checkpoint does not match its own digest")
     return arrays
 
 
+def _is_plain(folder: Path) -> bool:
+    """Tells whether Orbax takes a path literally, and not as a glob pattern or a URL."""
+    path = str(folder.absolute())
+    return bool(re.fullmatch(r"[A-Za-z0-9/._ -]*", path)) and "__" not in path
+
+
 @contextlib.contextmanager
-def _staging_path() -> Iterator[Path]:
-    """Yields a plain temporary path. Orbax would read a user's as a glob pattern or a URL."""
-    with tempfile.TemporaryDirectory(prefix="credal-jax-") as folder:
+def _temporary_path() -> Iterator[Path]:
+    """Yields a plain path, through which a checkpoint at any other path is copied."""
+    with _blaming_the_temporary_folder():
+        scratch = tempfile.TemporaryDirectory(prefix="credal-jax-")
+    with scratch as folder:
         yield Path(folder, "checkpoint")
 
 
 @contextlib.contextmanager
-def _readable(folder: Path) -> Iterator[Path]:
-    """A plain path is read in place, so that a model loads where nothing can be written."""
-    if re.fullmatch(r"[A-Za-z0-9/._ -]*", str(folder)) and "__" not in str(folder):
-        yield folder
-        return
-    with _staging_path() as staged:
-        yield Path(shutil.copytree(folder, staged))
+def _blaming_the_temporary_folder() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CredalError(
+            f"Cannot copy a checkpoint to the temporary folder {tempfile.tempdir}: "
+            f"{cause_of(error)}. Free some space there, or name another folder in TMPDIR."
+        ) from error
 
 
 @contextlib.contextmanager
 def _checkpointer() -> Iterator[Any]:
-    """One that works alone, and logs neither its steps nor a traceback for each error.
+    """Yields a single-process checkpointer, which logs neither its steps nor its errors.
 
     Every host holds whole arrays, and only one writes. Orbax's `v1.save` would wait for the others.
     """
     import orbax.checkpoint as ocp
 
+    class SequentialReader(ocp.type_handlers.NumpyHandler):
+        """If one of several concurrent reads failed, each of the others would print a traceback."""
+
+        async def deserialize(self, infos: Any, args: Any) -> list[np.ndarray]:
+            read = super().deserialize
+            return [(await read([x], [how]))[0] for x, how in zip(infos, args, strict=True)]
+
     process = jax.process_index()
     alone = ocp.options.MultiprocessingOptions(
         primary_host=process, active_processes={process}, barrier_sync_key_prefix=uuid.uuid4().hex
     )
+    types = ocp.type_handlers.create_type_handler_registry((np.ndarray, SequentialReader()))
     with _ONE_AT_A_TIME:
         before = logging.root.manager.disable
         logging.disable(logging.CRITICAL)
         try:
-            handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+            handler = ocp.PyTreeCheckpointHandler(
+                multiprocessing_options=alone, type_handler_registry=types
+            )
             with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
                 yield checkpointer
         finally:
@@ -108,7 +143,7 @@ def _checkpointer() -> Iterator[Any]:
 
 
 class Checkpoint:
-    """Where one stage keeps its progress. With no folder, nothing is kept.
+    """The saved progress of one training stage. With no folder, nothing is kept.
 
     Only the first host reads and writes it, so the hosts need no shared disk.
     """
@@ -118,7 +153,7 @@ class Checkpoint:
         self._saved_at = time.monotonic()
 
     def restore(self, fresh: PyTree) -> PyTree:
-        """What was saved, in the structure of `fresh`; or `fresh` itself."""
+        """Returns what was saved, in the structure of `fresh`; or else `fresh` itself."""
         if self._folder is None:
             return fresh
         saved = None
@@ -135,7 +170,7 @@ class Checkpoint:
         return hosts.from_first(fresh if saved is None else saved)
 
     def save(self, tree: PyTree) -> None:
-        """Skipped if the last save was a moment ago, since that little is quicker to redo."""
+        """Saves the progress, unless the last save was so recent that redoing is quicker."""
         if self._folder is not None:
             hosts.on_first(functools.partial(self._write, self._folder, tree))
 

@@ -1,9 +1,11 @@
 """Pushing and loading with the real hub client, against a stand-in for the hub on loopback."""
 
 import base64
+import dataclasses
 import hashlib
 import json
 import re
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import unquote
@@ -13,7 +15,9 @@ from huggingface_hub import ModelCard, constants
 
 import credal_jax as cj
 from credal_jax.cli.main import main
-from tests.support import quietly
+from credal_jax.encoders.encoder import Encoder
+from credal_jax.model.hub import fetch
+from credal_jax.training.checkpoints import read_arrays
 
 NAME = "owner/reviews"
 
@@ -54,7 +58,7 @@ class Hub(BaseHTTPRequestHandler):
             return self.answer({}, 404, {"X-Error-Code": "RepoNotFound"})
         found = re.search(r"/(resolve|tree|revision)/(\w+)/?(.*)", path)
         kind, revision, name = found.groups() if found else ("revision", "main", "")
-        if (files := hub.commits.get(revision)) is None:
+        if (files := hub.commits.get("main" if revision == hub.head else revision)) is None:
             return self.answer({}, 404, {"X-Error-Code": "RevisionNotFound"})
         commit = hub.head if revision == "main" else revision
         if kind == "resolve":
@@ -111,17 +115,18 @@ def hub(tmp_path, monkeypatch):
 
 def test_a_pushed_model_is_private_and_each_revision_comes_back(hub, default_model, table):
     result = default_model.evaluate(table, resamples=0)
-    first = default_model.push_to_hub(NAME, evaluation=result, token="key")
+    first = default_model.push_to_hub(NAME, evaluation=result, token="key", training_ids=True)
     assert hub.private
     card = ModelCard(hub.commits["main"]["README.md"].decode())
     assert card.data.library_name == "credal_jax"
     assert f"| Accuracy | {result['accuracy'].value:.3f} |" in card.text
-    assert "## Limits" in card.text
+    assert "They hold the training items' ids" in card.text
     stricter = default_model.calibrate(coverage=0.95)
     stricter.push_to_hub(NAME, token="key")
     # Orbax names its data files at random, so the first commit's would otherwise pile up.
     stale = {name for name in hub.commits[first] if "/d/" in name}
     assert stale
+    assert hub.commits["main"]["README.md"].count(b"## Limits") == 1
     assert stale.isdisjoint(hub.commits["main"])
     assert cj.load(f"hf://{NAME}", token="key").id == stricter.id != default_model.id
     assert cj.load(f"hf://{NAME}@{first}", token="key").id == default_model.id
@@ -131,27 +136,60 @@ def test_a_pushed_model_is_private_and_each_revision_comes_back(hub, default_mod
         cj.load(f"hf://{NAME}@v9", token="key")
 
 
-def test_a_tuned_model_needs_no_encoder_and_its_card_names_no_local_path(
-    hub, tuned_model, tiny_encoder
-):
-    tuned_model.push_to_hub(NAME, private=False, token="key")
-    card = hub.commits["main"]["README.md"].decode()
-    assert "fine-tuned" in card
-    assert tiny_encoder not in card
-    assert list(cj.load(f"hf://{NAME}").predict(["Cold soup."])) == list(
-        tuned_model.predict(["Cold soup."])
+def test_a_push_holds_no_local_path_and_no_training_id(hub, tuned_model, tiny_encoder):
+    contents, old = tuned_model._contents, tuned_model._contents.encoder
+    saved_by_transformers = json.loads(old.spec.architecture) | {"_name_or_path": "clients/acme"}
+    spec = dataclasses.replace(old.spec, architecture=json.dumps(saved_by_transformers))
+    model = cj.Model(
+        dataclasses.replace(
+            contents,
+            encoder=Encoder(spec, old.tokenizer, old.frozen_weights),
+            notes=(f"{tiny_encoder} knows few of the words.",),
+            indexed_ids=[f"{i}@mail.example" for i in range(len(contents.indexed_ids))],
+        )
     )
+    model.push_to_hub(NAME, private=False, token="key")
+    arrays = read_arrays(fetch(f"hf://{NAME}", None, None) / "checkpoint")
+    sent = b"".join([*hub.commits["main"].values(), *(x.tobytes() for x in arrays.values())])
+    for secret in (tiny_encoder, tempfile.gettempdir() + "/", "acme", "@mail.example"):
+        assert secret.encode() not in sent
+    assert b"none of the training items' ids" in hub.commits["main"]["README.md"]
+    (theirs,), (ours,) = (x.predict(["Cold soup."]) for x in (cj.load(f"hf://{NAME}"), model))
+    assert not theirs.similar
+    assert dataclasses.replace(theirs, similar=ours.similar) == ours
 
 
-def test_nothing_is_sent_to_a_public_or_a_foreign_repository(hub, default_model):
+def test_only_our_own_files_and_our_unedited_part_of_the_card_change(hub, default_model):
+    hub.private, hub.commits["main"] = True, {"README.md": b"---\nlicense: mit\n---\nBy our lab."}
+    default_model.push_to_hub(NAME, token="key")
+    theirs = dict.fromkeys(["checkpoint-500/a", "checkpoint/why.md", "model.json.bak"], b"mine")
+    hub.commits["main"] |= theirs | {"tokenizer.json": b"{}"}
+    hub.commits["main"]["README.md"] += b"\n## How to cite"
+    second = default_model.calibrate(coverage=0.95)
+    second.push_to_hub(NAME, token="key")
+    card = hub.commits["main"]["README.md"].decode()
+    assert (second.id in card, default_model.id in card) == (True, False)
+    hub.commits["main"]["README.md"] = card.replace("## Limits", "## Limits\nNo Welsh.").encode()
+    with pytest.warns(cj.CredalWarning, match="its text is kept"):
+        default_model.push_to_hub(NAME, token="key")
+    second.push_to_hub(NAME, token="key")
+    card = ModelCard(hub.commits["main"]["README.md"].decode())
+    assert (card.data.license, card.data.library_name) == ("mit", "credal_jax")
+    assert all(words in card.text for words in ("By our lab.", "How to cite", "No Welsh."))
+    assert card.text.count("## Limits") == 2
+    assert hub.commits["main"].items() >= (theirs | {"tokenizer.json": b"{}"}).items()
+
+
+@pytest.mark.parametrize("file", ["model.json", "weights.bin"])
+def test_nothing_is_sent_to_a_public_or_a_foreign_repository(hub, default_model, file):
     with pytest.raises(cj.CredalError, match="HF_TOKEN"):
         default_model.push_to_hub(NAME, token="wrong")
     hub.private = False
     with pytest.raises(cj.CredalError, match="is public, so nothing was sent"):
         default_model.push_to_hub(NAME, token="key")
-    hub.commits["main"] = {"README.md": b"Another model."}
+    hub.commits["main"] = {"README.md": b"Another model.", file: b'{"format": "layers-model"}'}
     with pytest.raises(cj.CredalError, match="holds other files"):
-        quietly(default_model.push_to_hub, NAME, private=False, token="key")
+        default_model.push_to_hub(NAME, private=False, token="key")
     assert list(hub.commits) == ["main"]
 
 
