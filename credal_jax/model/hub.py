@@ -90,7 +90,9 @@ def _shareable(contents: Contents, training_ids: bool) -> Contents:
         contents,
         id=storage.model_id(contents),
         indexed_ids=contents.indexed_ids if training_ids else (),
-        config=dataclasses.replace(contents.config, encoder=hub_encoder(contents) or _LOCAL_ENCODER),
+        config=dataclasses.replace(
+            contents.config, encoder=hub_encoder(contents) or _LOCAL_ENCODER
+        ),
     )
     if not (encoder := contents.encoder):
         return contents

@@ -67,6 +67,7 @@ def _save(folder: Path, arrays: Arrays) -> None:
     except ValueError as error:  # TensorStore reports a full disk as a ValueError.
         cause = "No space left on device" if "No space" in str(error) else str(error)[:200]
         raise OSError(cause) from error
+    (folder / "commit_success.txt").write_bytes(b"")  # Orbax records the local path in it.
 
 
 def _restore(folder: Path) -> dict[str, np.ndarray]:

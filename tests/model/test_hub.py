@@ -16,7 +16,7 @@ from huggingface_hub import ModelCard, constants
 import credal_jax as cj
 from credal_jax.cli.main import main
 from credal_jax.encoders.encoder import Encoder
-from credal_jax.model.hub import fetch
+from credal_jax.model.hub import fetch, push
 from credal_jax.training.checkpoints import read_arrays
 
 NAME = "owner/reviews"
@@ -115,7 +115,7 @@ def hub(tmp_path, monkeypatch):
 
 def test_a_pushed_model_is_private_and_each_revision_comes_back(hub, default_model, table):
     result = default_model.evaluate(table, resamples=0)
-    first = default_model.push_to_hub(NAME, evaluation=result, token="key", training_ids=True)
+    first = push(default_model._contents, NAME, True, result, "key", training_ids=True)
     assert hub.private
     card = ModelCard(hub.commits["main"]["README.md"].decode())
     assert card.data.library_name == "credal_jax"
