@@ -40,7 +40,7 @@ def one_at_a_time(saved: Path, texts: list[str]) -> dict[str, Any]:
     )
     ways: dict[str, Callable[[str], object]] = {
         "predict": lambda text: model.predict([text])[0].to_dict(),
-        "encoder": lambda text: encoder.encode([text], "if_many", pooled=False),
+        "encoder": lambda text: encoder.encode([text], "never", pooled=False),
         "Transformers": pipeline,
     }
     first = timing.timed(functools.partial(ways["predict"], texts[0]))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from credal_jax.data.read import read_votes
     from credal_jax.data.table import Slot, VoteTable
     from credal_jax.decisions.needs import Promise
-    from credal_jax.encoders.embedding import embed
+    from credal_jax.encoders.encoder import embed
     from credal_jax.errors import CredalError, CredalWarning
     from credal_jax.evaluation.evaluate import evaluate
     from credal_jax.evaluation.intervals import Figure
@@ -58,7 +58,7 @@ _HOMES = {
     "data.read": ("read_votes",),
     "data.table": ("Slot", "VoteTable"),
     "decisions.needs": ("Promise",),
-    "encoders.embedding": ("embed",),
+    "encoders.encoder": ("embed",),
     "errors": ("CredalError", "CredalWarning"),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.intervals": ("Figure",),

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 import credal_jax as cj
 from credal_jax.data.benchmarks.files import local_file
 from credal_jax.data.table import group_draws
-from credal_jax.encoders.language import MULTILINGUAL
+from credal_jax.encoders.tokens import MULTILINGUAL
 from experiments.record import launch, write_result
 
 SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Choose on validation.")

@@ -2,16 +2,46 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import jax
 
+from credal_jax._runtime.atomic import replacing
+
 
 def cache_root() -> Path:
-    """`CREDAL_JAX_CACHE`, or a folder in the user's cache directory."""
+    """Returns `CREDAL_JAX_CACHE`, or a folder in the user's cache directory."""
     if chosen := os.environ.get("CREDAL_JAX_CACHE"):
         return Path(chosen).expanduser()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "credal_jax")
+
+
+@contextlib.contextmanager
+def writing_privately(file: Path) -> Iterator[BinaryIO]:
+    """Writes a file of the cache atomically, so that only this user can read it or its folders."""
+    with contextlib.suppress(OSError):  # `replacing` reports a place that cannot be written.
+        _create_folder(file.parent)
+    with replacing(file) as draft:
+        draft.touch(0o600)
+        with draft.open("wb") as handle:
+            yield handle
+
+
+def make_private(folder: Path) -> None:
+    """Takes away other users' access to a folder of the cache, and to everything in it."""
+    with contextlib.suppress(OSError):  # It may be absent, read-only, or another user's.
+        if folder.stat().st_mode & 0o077:
+            for path in (folder, *(path for path in folder.rglob("*") if not path.is_symlink())):
+                path.chmod(path.stat().st_mode & 0o700)
+
+
+def _create_folder(folder: Path) -> None:
+    """Creates a folder of the cache, and those above it up to the cache's root, with mode 0700."""
+    if folder != cache_root():
+        _create_folder(folder.parent)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
 
 
 def keep_compiled_code() -> None:
@@ -31,7 +61,7 @@ def keep_compiled_code() -> None:
     folder = cache_root() / "compiled"
     with contextlib.suppress(OSError):
         # Whoever can write there can run code as this user.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _create_folder(folder)
         if os.access(folder, os.W_OK) and (
             os.name != "posix" or folder.stat().st_uid == os.getuid()
         ):

@@ -9,6 +9,7 @@ unfinished shard. A text of length 0 has its pooled vectors alone.
 import errno
 import hashlib
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,8 +18,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped, UInt32
 
-from credal_jax._runtime.atomic import replacing
-from credal_jax._runtime.caches import cache_root
+from credal_jax._runtime.caches import cache_root, make_private, writing_privately
 from credal_jax.errors import CredalError
 
 FORMAT_VERSION = 1
@@ -42,7 +42,7 @@ class Shard(NamedTuple):
         return self.lengths.cumsum() - self.lengths
 
     def checksums(self, rows: Positions, tokens: bool) -> UInt32[np.ndarray, " found"]:
-        """Of some texts' token states, or else of their pooled vectors."""
+        """Computes the CRCs of some texts' token states, or else of their pooled vectors."""
         starts = self.starts[rows] if tokens else 2 * rows
         ends = starts + (self.lengths[rows] if tokens else 2)
         values = self.tokens if tokens else self.pooled
@@ -57,6 +57,7 @@ class _Index(NamedTuple):
 
 
 def bytes_needed(texts: int, tokens: int, width: int) -> int:
+    """Returns the size on disk of this many texts, with this many token states in all."""
     return texts * (8 * width + 32) + tokens * 2 * width
 
 
@@ -76,10 +77,11 @@ class Cache:
         return shutil.disk_usage(there).free
 
     def find(self, keys: Keys, tokens: bool) -> Iterator[tuple[Shard, Positions, Positions]]:
-        """Shards, with the positions of the keys that each serves, and their rows in it.
+        """Yields shards, with the positions of the keys that each serves, and their rows in it.
 
         A damaged entry counts as missing, and so does one with no token states if they are wanted.
         """
+        make_private(self.folder.parent)
         self._refresh()
         (known, owners, rows), files = self._sorted, list(self._indices)
         at, end = (np.searchsorted(known, keys, side) for side in ("left", "right"))
@@ -101,7 +103,7 @@ class Cache:
             _write(file.with_suffix(f".{part}.npy"), getattr(shard, part))
         rows = np.arange(len(shard.keys))
         checksums = [shard.checksums(rows, tokens) for tokens in (False, True)]
-        with replacing(file) as draft, draft.open("wb") as handle:
+        with writing_privately(file) as handle:
             np.savez(handle, keys=shard.keys, lengths=shard.lengths, checksums=checksums)
         if self._indices.pop(file, None):  # It was damaged, and has just been replaced.
             self._sort()
@@ -141,12 +143,26 @@ class Cache:
         return shard, sound
 
 
+def spill(shard: Shard) -> Shard:
+    """Moves token states from memory to a file with no name, which vanishes with the arrays."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.write(shard.tokens.data)
+            file.flush()
+            tokens = np.memmap(file, shard.tokens.dtype, "r", shape=shard.tokens.shape)
+    except OSError as error:
+        raise CredalError(
+            f"Cannot keep the texts' features in the temporary folder: {error.strerror}. Set "
+            "TMPDIR to another folder, or give fewer texts at a time."
+        ) from error
+    return shard._replace(tokens=np.asarray(tokens))
+
+
 def _write(file: Path, values: np.ndarray) -> None:
     # Given a real file, `np.save` writes through C's buffer and can miss that the disk is full.
-    with replacing(file) as draft, draft.open("wb") as handle:
-        np.lib.format.write_array_header_1_0(
-            handle, np.lib.format.header_data_from_array_1_0(values)
-        )
+    header = np.lib.format.header_data_from_array_1_0(values)
+    with writing_privately(file) as handle:
+        np.lib.format.write_array_header_1_0(handle, header)
         handle.write(values.reshape(-1).view(np.uint8).data)
 
 

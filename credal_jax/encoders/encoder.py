@@ -1,8 +1,9 @@
-"""The frozen encoder: texts in, cached features out."""
+"""The frozen encoder, which turns texts into cached features, and `embed`."""
 
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal
@@ -11,42 +12,84 @@ import numpy as np
 from jaxtyping import Float, PyTree
 
 from credal_jax._runtime import devices, hosts
+from credal_jax._runtime.caches import keep_compiled_code
 from credal_jax._runtime.progress import progress, say, size_in_words
 from credal_jax._runtime.threads import prefetched
-from credal_jax.config import ENCODING, Config
+from credal_jax.config import DEFAULT_ENCODER, ENCODING, Config
 from credal_jax.data.table import Text
 from credal_jax.encoders.backbone import Backbone, split_weights
-from credal_jax.encoders.cache import KEY, Cache, Positions, Shard, bytes_needed
+from credal_jax.encoders.cache import KEY, Cache, Positions, Shard, bytes_needed, spill
 from credal_jax.encoders.families import read_backbone
 from credal_jax.encoders.features import Features, Flags, Ragged
-from credal_jax.encoders.language import language_warnings
-from credal_jax.encoders.pairs import compared
-from credal_jax.encoders.preprocessing import SentenceSettings, read_tokenizer
 from credal_jax.encoders.running import Job, encoded_shards
 from credal_jax.encoders.source import Source, locate
 from credal_jax.encoders.spec import EncoderSpec
-from credal_jax.encoders.tokens import Tokens, make_tokenizer, tokenize
+from credal_jax.encoders.tokens import Limits, Tokens, language_warnings, make_tokenizer, tokenize
 from credal_jax.errors import CredalError, warn
 
-Storing = Literal["always", "if_many", "never"]
+Storing = Literal["always", "never"]
+# A shard, and the positions of its texts among those that were run.
+_Done = tuple[Shard, Positions]
 
-# A service that predicts a few texts at a time would otherwise leave files for each request.
-_MANY = 32
+# In the order of a text's two vectors in a shard.
+POOLINGS = ("mean", "cls")
+# How many tokens of a text are read, in windows.
+MAX_TOKENS = 8192
+
 _HOW_TO_MOVE = "CREDAL_JAX_CACHE moves the cache."
 # One block of texts is tokenised while the one before it is encoded.
 _BLOCK = 8192
-_USUAL_LONGEST = 512
+_FEWEST_FOR_PROGRESS = 32
+# Token states that are not stored stay in memory up to this many bytes.
+_MOST_IN_MEMORY = 2**29
+# A pair's cosine gets many columns, so that it is not lost among the others or in feature dropout.
+_COSINE_STEPS = np.linspace(-0.1, 1, 64, dtype=np.float32)
 
-# A shard, the numbers of the distinct texts that it serves, and their rows in it.
-_Found = tuple[Shard, Positions, Positions]
+
+def embed(
+    texts: Sequence[Text],
+    encoder: str | os.PathLike[str] = DEFAULT_ENCODER,
+    pooling: Literal["mean", "cls"] | None = None,
+    **settings: int | str,
+) -> Float[np.ndarray, "texts width"]:
+    """Computes one float32 vector for each text, from the last layer of a frozen encoder.
+
+    Args:
+      texts: Strings, or pairs of strings. Each is encoded once, and then read from the cache.
+      encoder: The hub id or the folder of a model of one of the supported families.
+      pooling: The mean over a text's tokens, or the state of its first token. By default it is a
+        sentence-transformers model's own pooling, and the mean for any other encoder.
+      **settings: `max_length`, `prefix`, `precision` or `states`, as in `Config`. With
+        `states="pooled"`, the cache does not also keep the token states that `fit` would read.
+
+    Returns:
+      An array of the shape (texts, width), such as (1, 768) for `embed(["Cold soup."])`.
+    """
+    if pooling not in (*POOLINGS, None):
+        raise CredalError(f"pooling must be 'mean' or 'cls'; got {pooling!r}.")
+    if unknown := sorted(settings.keys() - set(ENCODING)):
+        raise CredalError(f"embed has no setting {unknown[0]!r}, only {', '.join(ENCODING)}.")
+    if isinstance(texts, str):
+        raise CredalError("embed takes a list of texts. For one text, pass [text].")
+    items = [tuple(text) if isinstance(text, list) else text for text in texts]
+    for index, item in enumerate(items):
+        parts = item if isinstance(item, tuple) and len(item) == 2 else (item,)
+        if not all(isinstance(part, str) for part in parts):
+            raise CredalError(f"texts[{index}] is {item!r}, not a string or a pair of strings.")
+    keep_compiled_code()
+    config = Config.of("default", encoder=os.fspath(encoder), **settings)
+    return Encoder.of(config, settings, pooled=True, pooling=pooling).encode(items).pooled.joined()
 
 
 class Encoder:
-    """Loads its weights only when a text is not in the cache. A tuned model brings `weights`."""
+    """Encodes texts. It loads its weights only when a text is not in the cache.
+
+    `tokenizer` is the text of a `tokenizer.json`. A tuned model brings its own frozen `weights`.
+    """
 
     def __init__(self, spec: EncoderSpec, tokenizer: str, weights: PyTree | None = None) -> None:
         self.spec, self.tokenizer, self._weights = spec, tokenizer, weights
-        self._tokenizer = make_tokenizer(tokenizer, spec.max_length)
+        self._tokenizer = make_tokenizer(tokenizer)
         # The pooled vectors of the lower layers alone must not pass for the whole encoder's.
         kind = f"{spec.precision}-lower" if spec.architecture else spec.precision
         self._cache = Cache(spec.revision, spec.layer, kind)
@@ -62,25 +105,63 @@ class Encoder:
         *,
         pairs: bool = False,
         tuned: bool = False,
+        pooled: bool = False,
+        pooling: str | None = None,
     ) -> "Encoder":
-        """Returns the encoder that the configuration's hub id or folder holds now.
+        """Opens the encoder that the configuration's hub id or folder holds now.
 
-        `given` names the settings that the user has set; by default, those that are not defaults.
+        Args:
+          config: The settings of the fit.
+          given: The names of the settings that the user set; by default, those that differ from
+            their defaults. With `max_length` among them, texts are cut to one window.
+          pairs: Whether a sentence encoder also compares the two texts of each pair.
+          tuned: Whether the top layers will be fine-tuned, which needs one window.
+          pooled: Whether the pooled vectors will be read, even if token states are kept.
+          pooling: What to use in place of the encoder's own pooling.
         """
         if given is None:
             given = [name for name in ENCODING if getattr(config, name) != getattr(Config, name)]
         source = locate(config.encoder)
-        own = SentenceSettings.of(source)
-        stated = {"max_length": own.max_length and min(own.max_length, 8192), "prefix": own.prefix}
+        backbone, own = source.backbone(), source.sentence_settings()
+        if config.tune_layers > backbone.layers:
+            raise CredalError(f"--tune_layers: {source.name} has only {backbone.layers} layers.")
+        pooling = pooling or own.pooling or "mean"
+        if pooling not in POOLINGS and (pooled or pairs or config.states == "pooled"):
+            raise CredalError(
+                f"Encoder {source.name} pools by {pooling}, which is not supported. Choose another "
+                "--encoder, or call `embed` with pooling='mean' or pooling='cls'."
+            )
+        stated = {"max_length": own.max_length, "prefix": own.prefix}
         taken: Any = {name: value for name, value in stated.items() if value and name not in given}
-        config, pooling = dataclasses.replace(config, **taken), own.pooling if pairs else ""
-        spec = EncoderSpec.of(source, config, pooling, tuned)
-        encoder = cls(spec, read_tokenizer(source, own.lower_case))
+        tokenizer = source.tokenizer()
+        side = (tokenizer.truncation or {}).get("direction", "right")
+        # The last layers are specialised to pre-training, so their states transfer worse.
+        inner_layer = max(1, round(backbone.layers * 5 / 6))
+        spec = EncoderSpec(
+            name=source.name,
+            revision=source.revision,
+            digest=source.digest(),
+            max_length=min(taken.get("max_length", config.max_length), backbone.max_length),
+            layer=-config.tune_layers % backbone.layers if tuned else inner_layer,
+            width=backbone.width,
+            precision=config.precision,
+            states=config.states,
+            prefix=taken.get("prefix", config.prefix),
+            pair_pooling=pooling if pairs and own.pooling else "",
+            architecture=source.architecture() if tuned else "",
+            pooling=pooling if pooling in POOLINGS else "mean",
+            truncation_side=source.settings("tokenizer_config.json").get("truncation_side", side),
+            max_tokens=0 if tuned or "max_length" in given else MAX_TOKENS,
+        )
+        encoder = cls(spec, tokenizer.to_str())
         encoder.own_settings = taken
         return encoder
 
-    def tokenize(self, texts: Sequence[Text]) -> list[Tokens]:
-        return tokenize(self._tokenizer, texts, self.spec.prefix)
+    def tokenize(self, texts: Sequence[Text], *, windows: bool = False) -> list[Tokens]:
+        """Tokenises each text as one window, as an export reads it, or else as `encode` does."""
+        spec = self.spec
+        limits = Limits(spec.max_length, spec.truncation_side, spec.max_tokens if windows else 0)
+        return tokenize(self._tokenizer, texts, limits, spec.prefix)
 
     def language_warnings(self, texts: Sequence[Text]) -> list[str]:
         return language_warnings(self._tokenizer, self.spec.name, texts)
@@ -94,14 +175,20 @@ class Encoder:
         show: bool = True,
         pooled: bool = True,
     ) -> Features:
-        """Features that are not stored stay in memory. `quiet` omits the truncation warning.
+        """Reads the texts' features from the cache, and computes those that it lacks.
 
-        Without `pooled`, the layers above the token states may be skipped.
+        Args:
+          texts: Strings, or pairs of strings.
+          store: Whether new features are written to the cache.
+          quiet: Whether to leave out the warning about truncated texts.
+          show: Whether to report the progress of a long job.
+          pooled: Whether the pooled vectors will be read. If not, the last layers may be skipped.
         """
-        numbers: dict[bytes, int] = {}
-        copies, flags, found = list[int](), list[tuple[str, ...]](), list[_Found]()
-        blocks = (self.tokenize(texts[i : i + _BLOCK]) for i in range(0, len(texts), _BLOCK))
-        run, advance = None, None
+        numbers: dict[bytes, int] = {}  # Of the distinct texts, by their keys.
+        copies, flags = list[int](), list[tuple[str, ...]]()
+        found = list[tuple[Shard, Positions, Positions]]()  # Texts' numbers, and their rows in it.
+        starts, run, advance = range(0, len(texts), _BLOCK), None, None
+        blocks = (self.tokenize(texts[i : i + _BLOCK], windows=True) for i in starts)
         with contextlib.ExitStack() as stack:
             for block in prefetched(blocks) if len(texts) > _BLOCK else blocks:
                 first, keys = len(numbers), [text.key() for text in block]
@@ -115,8 +202,8 @@ class Encoder:
                 wanted = np.flatnonzero(hosts.anywhere(missing))
                 waiting, left = [distinct[i] for i in wanted.tolist()], len(texts) - len(copies)
                 if waiting and not run:
-                    shown = show and left * len(waiting) >= _MANY * len(block)
-                    run = self._runner(waiting, left / len(block), store, shown, pooled)
+                    shown = show and left * len(waiting) >= _FEWEST_FOR_PROGRESS * len(block)
+                    run = self._runner(waiting, left / len(block), store == "always", shown, pooled)
                     advance = stack.enter_context(progress("Encoding texts", left, show=shown))
                 if run and advance:
                     advance(len(block) - len(waiting))
@@ -135,14 +222,13 @@ class Encoder:
 
     def warn_of_truncation(self, cut: int, texts: int) -> None:
         if cut:
-            warn(f"{cut} of {texts} texts were cut to {self.spec.max_length} tokens.")
+            limit = self.spec.max_tokens or self.spec.max_length
+            warn(f"{cut} of {texts} texts were cut to {limit} tokens.")
 
     def pretrained(self) -> PyTree:
-        """Returns all the original weights in single precision, read from its files."""
+        """Reads all the original weights from the encoder's files, in single precision."""
         source = self._source()
-        return read_backbone(source.architecture(), source.name).load(
-            source.weight_files(), source.name
-        )
+        return source.backbone().load(source.weight_files(), source.name)
 
     @property
     def frozen_weights(self) -> PyTree:
@@ -176,109 +262,104 @@ class Encoder:
     def _compared(
         self, texts: Sequence[Text], store: Storing, show: bool
     ) -> Float[np.ndarray, "texts columns"]:
-        """A single text among pairs is compared with the empty one."""
+        """Computes `|u - v|`, `u * v` and smooth steps in the cosine of each pair's two vectors.
+
+        All are about 1 in size. A single text among pairs is compared with the empty text.
+        """
         sides = [side for text in texts for side in ((text, "") if isinstance(text, str) else text)]
-        features = self._sentence_encoder.encode(sides, store, quiet=True, show=show)
-        vectors = features.first.joined() if self.spec.pair_pooling == "cls" else features.mean
-        return compared(vectors[::2], vectors[1::2])
+        vectors = self._sentence_encoder.encode(sides, store, quiet=True, show=show).pooled.joined()
+        vectors = vectors / np.sqrt(np.mean(vectors**2, -1, keepdims=True) + 1e-12)
+        u, v = vectors[::2], vectors[1::2]
+        steps = np.tanh(4 * (np.mean(u * v, -1, keepdims=True) - _COSINE_STEPS))
+        return np.concatenate([np.abs(u - v), u * v, steps], -1, dtype=np.float16)
 
     @functools.cached_property
     def _sentence_encoder(self) -> "Encoder":
-        spec = dataclasses.replace(self.spec, states="pooled", pair_pooling="", architecture="")
+        spec = dataclasses.replace(self.spec, states="pooled", pooling=self.spec.pair_pooling)
+        spec = dataclasses.replace(spec, pair_pooling="", architecture="")
         encoder = Encoder(spec, self.tokenizer)
         vars(encoder)["network"] = self.network
         return encoder
 
     def _runner(
-        self, sample: Sequence[Tokens], times: float, store: Storing, show: bool, pooled: bool
-    ) -> Callable[[Sequence[Tokens]], Iterator[tuple[Shard, Positions]]]:
-        """Prepares a job that is about `times` as large as its first texts."""
-        spec, texts = self.spec, round(times * len(sample))
-        tokens = round(times * sum(len(text.ids) for text in sample))
-        storing = store == "always" or (store == "if_many" and texts >= _MANY)
+        self, sample: Sequence[Tokens], times: float, store: bool, show: bool, pooled: bool
+    ) -> Callable[[Sequence[Tokens]], Iterator[_Done]]:
+        """Prepares a job that is about `times` as large as `sample`, its first texts."""
+        spec, tokens = self.spec, round(times * sum(len(text.ids) for text in sample))
+        kept = tokens if self._keeps_tokens else 0
         with hosts.together():
-            storing = storing and self._has_room(texts, tokens, store == "always", show)
+            if store:
+                self._check_room(round(times * len(sample)), kept, show)
             backbone, weights = self.network
-        lower = spec.architecture or (
-            self._keeps_tokens and not (pooled or hosts.anywhere(storing))
-        )
+        stops_early = spec.architecture or (kept and not pooled and not store)
         job = Job(
-            layer=spec.layer if self._keeps_tokens else None,
-            stop=spec.layer if lower else backbone.layers,
+            layer=spec.layer if kept else None,
+            stop=spec.layer if stops_early else backbone.layers,
             tokens=tokens,
-            least_long_row=min(spec.max_length, _USUAL_LONGEST) if times > 1 else 0,
+            least_long_row=spec.max_length if times > 1 else 0,
         )
 
-        def run(texts: Sequence[Tokens]) -> Iterator[tuple[Shard, Positions]]:
-            shards = encoded_shards(backbone, weights, job, texts) if texts else iter(())
-            try:
-                yield from self._stored(shards, store == "always") if storing else shards
-            except FloatingPointError:
+        def keep(shard: Shard, done: Positions) -> _Done:
+            if not np.isfinite(shard.pooled).all():
                 raise CredalError(
                     f"Encoder {spec.name} gave values that are not finite. "
                     "Its weights are damaged, or its tokenizer belongs to another model."
-                ) from None
+                )
+            if not store:
+                too_large = bytes_needed(0, kept, spec.width) > _MOST_IN_MEMORY
+                return spill(shard) if too_large else shard, done
+            try:
+                return self._cache.put(shard), done
+            except CredalError as error:
+                raise CredalError(f"{error} {_HOW_TO_MOVE}") from error
+
+        def run(texts: Sequence[Tokens]) -> Iterator[_Done]:
+            with ThreadPoolExecutor(1) as writer:  # It writes a shard while the next is computed.
+                pending: list[Future[_Done]] = []
+                for shard, done in encoded_shards(backbone, weights, job, texts) if texts else ():
+                    yield from (future.result() for future in pending)
+                    pending = [writer.submit(keep, shard, done)]
+                yield from (future.result() for future in pending)
 
         return run
 
-    def _has_room(self, texts: int, tokens: int, required: bool, show: bool) -> bool:
-        tokens *= self._keeps_tokens
+    def _check_room(self, texts: int, tokens: int, show: bool) -> None:
+        """Says how much disk the new features need, and refuses a job that would fill it."""
         need, pooled = (bytes_needed(texts, n, self.spec.width) for n in (tokens, 0))
         free = self._cache.free_bytes()
         message = (
             f"The features of {texts} new texts need {size_in_words(need)} in "
             f"{self._cache.folder}, where {size_in_words(free)} are free."
         )
-        offer = ""
-        if required and tokens and not self.spec.architecture:
-            offer = f" With --states=pooled they need {size_in_words(pooled)}."
-        if need < free:
-            if show:
-                say(message + offer if need > free / 2 else message)
-            return True
-        if required:
-            raise CredalError(f"{message}{offer} {_HOW_TO_MOVE}")
-        warn(f"{message} They are not stored. {_HOW_TO_MOVE}")
-        return False
-
-    def _stored(
-        self, shards: Iterator[tuple[Shard, Positions]], required: bool
-    ) -> Iterator[tuple[Shard, Positions]]:
-        """Writes each shard in another thread, while the next is computed."""
-
-        def write(shard: Shard, done: Positions) -> tuple[Shard, Positions]:
-            try:
-                return self._cache.put(shard), done
-            except CredalError as error:
-                if required:
-                    raise CredalError(f"{error} {_HOW_TO_MOVE}") from error
-                warn(f"The features could not be stored in {self._cache.folder}. {_HOW_TO_MOVE}")
-                return shard, done
-
-        with ThreadPoolExecutor(1) as writer:
-            pending: list[Future[tuple[Shard, Positions]]] = []
-            for shard, done in shards:
-                yield from (future.result() for future in pending)
-                pending = [writer.submit(write, shard, done)]
-            yield from (future.result() for future in pending)
+        if need > free / 2 and tokens and not self.spec.architecture:
+            message += f" With --states=pooled they need {size_in_words(pooled)}."
+        if need >= free:
+            raise CredalError(f"{message} {_HOW_TO_MOVE}")
+        if show:
+            say(message)
 
     def _features(
-        self, found: Sequence[_Found], count: int, copies: Positions, flags: Flags
+        self,
+        found: Sequence[tuple[Shard, Positions, Positions]],
+        count: int,
+        copies: Positions,
+        flags: Flags,
     ) -> Features:
+        """Points each text at its place in a shard. `copies` numbers the `count` distinct ones."""
         if not found:
             return Features.of_vectors(np.zeros((0, self.spec.width), np.float32))
         places = np.zeros((4, count), int)
         for number, (shard, served, rows) in enumerate(found):
             places[:, served] = 0 * rows + number, rows, shard.starts[rows], shard.lengths[rows]
         block, rows, starts, lengths = places[:, copies]
-        vectors, ones = [shard.pooled for shard, _, _ in found], np.ones_like(rows)
-        mean, first = (Ragged(vectors, block, 2 * rows + part, ones) for part in (0, 1))
+        chosen = 2 * rows + POOLINGS.index(self.spec.pooling)
+        pooled = Ragged([shard.pooled for shard, _, _ in found], block, chosen, np.ones_like(rows))
         tokens = Ragged([shard.tokens for shard, _, _ in found], block, starts, lengths)
-        return Features(mean, first, tokens if self._keeps_tokens else mean, flags)
+        return Features(pooled, tokens if self._keeps_tokens else pooled, flags)
 
 
 @functools.lru_cache(1)
 def _network(source: Source, precision: str) -> tuple[Backbone, PyTree]:
-    """The last one is kept, so that `embed` in a loop reads the weights once."""
-    backbone = read_backbone(source.architecture(), source.name, precision)
+    """Loads an encoder and keeps the last one, so that `embed` in a loop reads its weights once."""
+    backbone = source.backbone(precision)
     return backbone, devices.place(backbone.load(source.weight_files(), source.name))

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int, Real
 
 Indices = Int[np.ndarray, " _rows"]
-# Which states a group reads: an inner layer's for each token, the last layer's mean, or each
-# token's after the layers that a group has fine-tuned. Or else the logits of the user's own model.
+# Which states a group reads: an inner layer's for each token, the last layer's pooled vector, each
+# token's after the fine-tuned layers, or the logits of the user's own model.
 View = Literal["tokens", "pooled", "tuned", "predicted"]
 # For each item, why the encoder did not see it whole.
 Flags = Sequence[tuple[str, ...]]
@@ -37,7 +37,7 @@ class Ragged:
 
     @classmethod
     def of_vectors(cls, vectors: Float[np.ndarray, "items width"]) -> "Ragged":
-        """One vector for each item."""
+        """Wraps an array that has one vector for each item."""
         rows = np.arange(len(vectors))
         return cls([vectors], 0 * rows, rows, np.ones_like(rows))
 
@@ -67,7 +67,7 @@ class Ragged:
     def joined(
         self, out: Real[np.ndarray, "vectors width"] | None = None
     ) -> Real[np.ndarray, "vectors width"]:
-        """All vectors end to end, in memory."""
+        """Copies all vectors into one array, end to end."""
         plain = len(self.blocks) == 1 and self.shared is None
         if not len(self) or (plain and self.lengths.max() == 1):
             return self.blocks[0].take(self.starts, axis=0, out=out, mode="clip")
@@ -81,22 +81,21 @@ class Ragged:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Features:
-    """The last layer's mean and first vectors, and each item's token states.
+    """Each item's pooled vector from the last layer, and its token states from an inner one.
 
-    Where no token states are kept, the mean vector is an item's only token.
+    Where no token states are kept, the pooled vector is an item's only token.
     """
 
     pooled: Ragged
-    first: Ragged
     tokens: Ragged
     flags: Flags
     predicted: Ragged | None = None
 
     @classmethod
     def of_vectors(cls, vectors: Float[np.ndarray, "items width"]) -> "Features":
-        """Given vectors, each treated as a text of one token."""
+        """Wraps the user's own vectors, each as a text of one token."""
         each = Ragged.of_vectors(vectors)
-        return cls(each, each, each, [()] * len(vectors))
+        return cls(each, each, [()] * len(vectors))
 
     def __len__(self) -> int:
         return len(self.flags)
@@ -112,9 +111,8 @@ class Features:
 
     def take(self, rows: Indices) -> "Features":
         flags = [self.flags[row] for row in rows.tolist()]
-        pooled, first, tokens = (x.take(rows) for x in (self.pooled, self.first, self.tokens))
         predicted = None if self.predicted is None else self.predicted.take(rows)
-        return Features(pooled, first, tokens, flags, predicted)
+        return Features(self.pooled.take(rows), self.tokens.take(rows), flags, predicted)
 
     @property
     def truncated(self) -> int:
@@ -122,5 +120,5 @@ class Features:
 
     @functools.cached_property
     def mean(self) -> Float[np.ndarray, "items width"]:
-        """The mean vectors, in memory."""
+        """The pooled vectors, in memory."""
         return self.pooled.joined()

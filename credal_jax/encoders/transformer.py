@@ -3,19 +3,28 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int
 
-from credal_jax.encoders import blocks
-from credal_jax.encoders.backbone import Dropout, PackedRows, States
-from credal_jax.encoders.weights import read_weights
+from credal_jax.encoders import backbone
+from credal_jax.encoders.backbone import Backbone, Dropout, PackedRows, States, dropped
 
+# What Transformers calls each module. Within a layer, BERT, DistilBERT and MPNet have a name each.
+_LAYOUTS = ("bert", "distilbert", "mpnet")
+_STACK = ("encoder.layer", "transformer.layer", "encoder.layer")
+_IN_A_LAYER = {
+    "query": ("attention.self.query", "attention.q_lin", "attention.attn.q"),
+    "key": ("attention.self.key", "attention.k_lin", "attention.attn.k"),
+    "value": ("attention.self.value", "attention.v_lin", "attention.attn.v"),
+    "attention_out": ("attention.output.dense", "attention.out_lin", "attention.attn.o"),
+    "attention_norm": ("attention.output.LayerNorm", "sa_layer_norm", "attention.LayerNorm"),
+    "expand": ("intermediate.dense", "ffn.lin1", "intermediate.dense"),
+    "contract": ("output.dense", "ffn.lin2", "output.dense"),
+    "output_norm": ("output.LayerNorm", "output_layer_norm", "output.LayerNorm"),
+}
 _EMBEDDINGS = {
     "words": "embeddings.word_embeddings",
     "positions": "embeddings.position_embeddings",
@@ -25,73 +34,23 @@ _EMBEDDINGS = {
 }
 
 
-class TensorNames(NamedTuple):
-    """What a family's checkpoints call the stack of layers, and each module of a layer."""
-
-    layer: str
-    query: str
-    key: str
-    value: str
-    attention_out: str
-    attention_norm: str
-    expand: str
-    contract: str
-    output_norm: str
-
-
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Transformer:
-    """A `Backbone`. `precision` is that of the matrix products' factors; all else is float32."""
+class Transformer(Backbone):
+    """`buckets` counts the relative distances that each have a learned bias on attention."""
 
-    vocabulary: int
-    width: int
-    layers: int
-    heads: int
-    feed_forward: int
-    positions: int
-    token_types: int
-    epsilon: float
-    activation: str
-    precision: str
-    names: TensorNames
+    layout: str = "bert"
+    token_types: int = 0
     first_position: int = 0
-    # Of relative distances, each with a learned bias on the attention scores.
     buckets: int = 0
 
-    def __post_init__(self) -> None:
-        blocks.check_sizes(self.width, self.heads, self.activation)
+    def module(self) -> nn.Module:
+        return _Network(self, parent=None)
 
-    @property
-    def max_length(self) -> int:
-        return self.positions - self.first_position
-
-    def load(self, files: Sequence[Path], name: str) -> PyTree:
-        def init(ids: Array) -> PyTree:  # One layer is traced, since they are all alike.
-            return _Network(self).init(jax.random.key(0), PackedRows(*[ids] * 4), None, range(1))
-
-        shapes = jax.eval_shape(init, jax.ShapeDtypeStruct((1, 1), jnp.int32))["params"]
-        shapes |= {f"layer_{index}": shapes["layer_0"] for index in range(self.layers)}
-        return read_weights(files, {"params": shapes}, self._stored_name, self.precision, name)
-
-    def apply(
-        self,
-        weights: PyTree,
-        rows: PackedRows,
-        states: States | None = None,
-        *,
-        start: int = 0,
-        stop: int | None = None,
-        dropout: Dropout | None = None,
-    ) -> States:
-        layers = blocks.layer_range(self.layers, states, start, stop)
-        network = _Network(self, parent=None)
-        return jnp.asarray(network.apply(weights, rows, states, layers, dropout))
-
-    def _stored_name(self, module: Sequence[str]) -> str:
+    def checkpoint_name(self, module: Sequence[str]) -> str:
         if len(module) == 1:
             return _EMBEDDINGS[module[0]]
-        index = module[0].removeprefix("layer_")
-        return f"{self.names.layer}.{index}.{getattr(self.names, module[1])}"
+        column, index = _LAYOUTS.index(self.layout), module[0].removeprefix("layer_")
+        return f"{_STACK[column]}.{index}.{_IN_A_LAYER[module[1]][column]}"
 
 
 class _Layer(nn.Module):
@@ -102,23 +61,23 @@ class _Layer(nn.Module):
     def __call__(
         self,
         x: States,
-        visible: blocks.Visible,
+        rows: PackedRows,
         bias: Float[Array, "1 heads length length"] | None,
         dropout: Dropout | None,
     ) -> States:
         shape = self.shape
-        dense = functools.partial(blocks.Dense, precision=shape.precision)
+        dense = functools.partial(backbone.Dense, precision=shape.precision)
         norm = functools.partial(nn.LayerNorm, epsilon=shape.epsilon, use_fast_variance=False)
         query, key, value = (
             dense(shape.width, name=name)(x).reshape(*x.shape[:2], shape.heads, -1)
             for name in ("query", "key", "value")
         )
-        mixed = blocks.attend(query, key, value, visible, shape.precision, bias)
+        mixed = backbone.attend(query, key, value, rows, shape.precision, bias)
         update = dense(shape.width, name="attention_out")(mixed)
-        x = norm(name="attention_norm")(x + blocks.dropped(update, dropout, 2 * self.index))
-        hidden = blocks.ACTIVATIONS[shape.activation](dense(shape.feed_forward, name="expand")(x))
+        x = norm(name="attention_norm")(x + dropped(update, dropout, 2 * self.index))
+        hidden = backbone.ACTIVATIONS[shape.activation](dense(shape.feed_forward, name="expand")(x))
         update = dense(shape.width, name="contract")(hidden)
-        return norm(name="output_norm")(x + blocks.dropped(update, dropout, 2 * self.index + 1))
+        return norm(name="output_norm")(x + dropped(update, dropout, 2 * self.index + 1))
 
 
 class _Network(nn.Module):
@@ -126,7 +85,11 @@ class _Network(nn.Module):
 
     @nn.compact
     def __call__(
-        self, rows: PackedRows, x: States | None, layers: range, dropout: Dropout | None = None
+        self,
+        rows: PackedRows,
+        x: States | None,
+        layers: Sequence[int],
+        dropout: Dropout | None = None,
     ) -> States:
         shape, bias = self.shape, None
         if x is None:
@@ -134,21 +97,20 @@ class _Network(nn.Module):
             if shape.token_types:
                 types = jnp.minimum(rows.types, shape.token_types - 1)
                 x += nn.Embed(shape.token_types, shape.width, name="types")(types)
-            positions = rows.positions + shape.first_position
-            x += nn.Embed(shape.positions, shape.width, name="positions")(positions)
+            table = nn.Embed(shape.first_position + shape.max_length, shape.width, name="positions")
+            x += table(rows.positions + shape.first_position)
             x = nn.LayerNorm(epsilon=shape.epsilon, use_fast_variance=False, name="norm")(x)
         if shape.buckets:
             buckets = _distance_buckets(x.shape[1], shape.buckets)
             bias = nn.Embed(shape.buckets, shape.heads, name="relative_bias")(buckets)
             bias = bias.transpose(2, 0, 1)[None]
-        visible = blocks.same_text(rows)
         for index in layers:
-            x = _Layer(shape, index, name=f"layer_{index}")(x, visible, bias, dropout)
+            x = _Layer(shape, index, name=f"layer_{index}")(x, rows, bias, dropout)
         return x
 
 
 def _distance_buckets(length: int, count: int, farthest: int = 128) -> Int[Array, "queries keys"]:
-    """T5's buckets: half for each direction, exact for near keys and logarithmic for far ones."""
+    """Computes T5's buckets: half for each direction, exact when near and logarithmic when far."""
     half, exact, distances = count // 2, count // 4, np.arange(farthest + 1)
     scaled = np.log2(np.maximum(distances, 1) / exact) / np.log2(farthest / exact) * (half - exact)
     table = np.where(distances < exact, distances, np.minimum(exact + scaled.astype(int), half - 1))

@@ -82,7 +82,9 @@ def _views(contents: Contents, network: PyTree, item: Arrays) -> dict[View, Inpu
             views[view] = Inputs(tokens, owners if method.tunes else owners[0], lengths)
         else:
             last = backbone.apply(weights, rows, states, start=spec.layer)
-            views[view] = Inputs.of_vectors(Inputs(last[0], owners[0], lengths).mean())
+            pooled = (mask > 0) & (positions == 0) if spec.pooling == "cls" else mask > 0
+            chosen = Inputs(last[0], pooled[0].astype(np.int32) - 1, pooled.sum(-1))
+            views[view] = Inputs.of_vectors(chosen.mean())
     return views
 
 

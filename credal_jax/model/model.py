@@ -60,8 +60,6 @@ from credal_jax.training.scaler import MeanTokens
 if TYPE_CHECKING:
     from credal_jax.evaluation.result import Evaluation
 
-# `stream` may be given more texts than the disk could hold the features of.
-_STORED_WHILE_STREAMING = 2**15
 _SECONDS_BETWEEN_REPORTS = 10
 
 
@@ -166,8 +164,7 @@ class Model:
         contents, options = self._contents, ReadOptions.of(**columns)
         drift_scores, count, cut, reported = [], 0, 0, time.monotonic()
         for table in item_blocks(as_source(items), options, remembered=self._options):
-            store: Storing = "if_many" if count < _STORED_WHILE_STREAMING else "never"
-            features = self._features(table, store, quiet=True, show=not count)
+            features = self._features(table, "never", quiet=True, show=not count)
             predictions = self._predict(table, features)
             count, cut = count + len(table), cut + features.truncated
             drift_scores.append(predictions._drift_scores)
@@ -223,7 +220,7 @@ class Model:
         table = table.take(wanted)
         needs = {name: options.pop(name, None) for name in ("critical", "tolerance")}
         model = self.calibrate(**needs) if any(x is not None for x in needs.values()) else self
-        features = model._features(table)
+        features = model._features(table, "always")
         predictions = model._predict(table, features)
         calibration = model._contents.calibration
         # Rows that it was fitted on score differently, and that is no drift.
@@ -316,7 +313,7 @@ class Model:
         table = as_table(data, remembered=self._options, keep=keep)
         return regroup_classes(table, self.slots)
 
-    def _features(self, table: VoteTable, store: Storing = "if_many", **how: bool) -> Features:
+    def _features(self, table: VoteTable, store: Storing = "never", **how: bool) -> Features:
         contents, method = self._contents, self._contents.method
         encoder, width = contents.encoder, len(contents.state.scalers[method.views[0]].mean)
         if not len(table):  # One stand-in row gives the arrays their shapes.
@@ -348,7 +345,7 @@ class Model:
         return MeanTokens(features.view(method.views[0]), state.scalers[method.views[0]])[:]
 
     def _calibration_scores(self, table: VoteTable) -> tuple[Scores, Flags]:
-        contents, features = self._contents, self._features(table)
+        contents, features = self._contents, self._features(table, "always")
         return score_features(contents.method, contents.state, features, BOUNDS)[0], features.flags
 
     def _predict(self, table: VoteTable, features: Features, bounds: bool = True) -> Predictions:

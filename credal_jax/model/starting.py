@@ -46,7 +46,8 @@ def starting_point(
             )
         return StartingPoint(method, None, {})
     pairs = method.compares_pairs and not all(isinstance(text, str) for text in table.texts)
-    encoder = Encoder.of(config, given, pairs=pairs, tuned=method.tunes)
+    pooled = "pooled" in method.views
+    encoder = Encoder.of(config, given, pairs=pairs, tuned=method.tunes, pooled=pooled)
     spec, notes = encoder.spec, tuple(encoder.language_warnings(table.texts))
     for note in notes:
         warn(note)

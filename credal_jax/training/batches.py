@@ -11,7 +11,7 @@ from jaxtyping import Int, PyTree
 
 from credal_jax._runtime import devices
 from credal_jax.encoders.features import Indices, Ragged
-from credal_jax.encoders.packing import SHORT_ROW, row_length
+from credal_jax.encoders.running import SHORT_ROW, row_length
 from credal_jax.heads import Inputs
 
 Lengths = Int[np.ndarray, " items"]

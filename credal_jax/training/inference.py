@@ -11,7 +11,7 @@ from credal_jax._runtime import devices
 from credal_jax._runtime.compiling import compiled_with
 from credal_jax._runtime.threads import prefetched, two_at_a_time
 from credal_jax.encoders.features import Indices, Ragged, View
-from credal_jax.encoders.packing import SHORT_ROW, TOKENS_PER_CALL
+from credal_jax.encoders.running import SHORT_ROW, TOKENS_PER_CALL
 from credal_jax.heads import Inputs
 from credal_jax.training.batches import BatchShape, Lengths, batch_at, chunks, cut, on_devices
 from credal_jax.training.scaler import Scaler, prepared

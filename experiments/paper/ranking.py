@@ -83,7 +83,7 @@ def ranking_folds(table: VoteTable, encoder: Encoder) -> Iterator[tuple[VoteTabl
         reduce = PCA(min(_WIDTH, *seen.shape), svd_solver="covariance_eigh").fit(seen)
         tokens = reduce.transform(vectors).astype(np.float32)[places]
         questions = Ragged.of_vectors(tokens[:, 0])
-        features = Features(questions, questions, Ragged.of(list(tokens)), [()] * len(table))
+        features = Features(questions, Ragged.of(list(tokens)), [()] * len(table))
         yield dataclasses.replace(table, splits=splits.tolist()), features
 
 

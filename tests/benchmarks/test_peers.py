@@ -34,7 +34,7 @@ table = cj.read_votes([row | {"concepts": {"topic": row["concepts"]["topic"]}} f
 generator = np.random.default_rng(0)
 tokens = Ragged.of([np.float32(generator.normal(size=(n % 5 + 1, 8))) for n in range(70)])
 pooled = Ragged.of_vectors(table.features)
-features = Features(pooled, pooled, tokens, [()] * 70)
+features = Features(pooled, tokens, [()] * 70)
 flags.FLAGS(["test", "--rounds=1"])
 for preset in ("paper", "default"):
     print(preset, "PyTorch, tuned" in training.measure(preset, table, features))

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import credal_jax as cj
-from credal_jax.encoders.packing import pack
-from credal_jax.encoders.running import states
+from credal_jax.encoders.running import pack, states
 from credal_jax.heads import Inputs
 from credal_jax.methods.forward import forward
 from credal_jax.training.inference import at_full_precision

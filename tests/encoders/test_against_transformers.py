@@ -8,13 +8,14 @@ from numpy.testing import assert_allclose
 from tokenizers import Tokenizer, models, processors
 
 import credal_jax as cj
-from credal_jax.encoders.families import read_backbone
-from credal_jax.encoders.packing import pack
-from credal_jax.encoders.preprocessing import read_tokenizer
+from credal_jax.encoders.running import pack
 from credal_jax.encoders.source import locate
-from credal_jax.encoders.tokens import make_tokenizer, tokenize
+from tests.support import opened
 
-pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning"),
+]
 
 TEXTS = [
     "Great pasta, but we waited an hour.",
@@ -97,8 +98,7 @@ def test_every_layer_matches_on_random_weights(oracle, family, settings, tiny_en
 
 def check_layers(oracle, name):
     source, texts = locate(name), [*TEXTS, LONG]
-    backbone = read_backbone(source.architecture(), name)
-    tokens = tokenize(make_tokenizer(read_tokenizer(source), 512), texts)
+    backbone, tokens = source.backbone(), opened(name, max_length=512).tokenize(texts)
     assert 130 < len(tokens[-1].ids) < 400
     rows, places = next(pack(tokens))
     assert len(places) == len(texts)

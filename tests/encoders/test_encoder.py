@@ -11,11 +11,12 @@ from tokenizers.models import Unigram
 from tokenizers.pre_tokenizers import Metaspace
 
 import credal_jax as cj
-from credal_jax.encoders import encoder
+from credal_jax.encoders import backbone, encoder
 from credal_jax.encoders.cache import Cache
-from credal_jax.encoders.packing import pack
-from credal_jax.encoders.tokens import Tokens, tokenize
+from credal_jax.encoders.running import pack, states
+from credal_jax.encoders.tokens import Limits, Tokens, tokenize
 from tests.support import finish, opened, start
+from tests.tiny_encoder import write_encoder
 
 TEXTS = [f"the soup was {'very ' * (i % 40)}good {i}" for i in range(60)]
 
@@ -100,8 +101,7 @@ def test_the_room_that_is_needed_is_said_first_and_pooled_states_are_offered(
         ):
             cj.embed(texts, tiny_encoder)
         assert not encoded
-        with pytest.warns(cj.CredalWarning, match="They are not stored"):
-            opened(tiny_encoder).encode(texts, "if_many")
+        opened(tiny_encoder).encode(texts, "never")
         assert not list(cache.glob("features*"))
         pooled = cj.embed(texts, tiny_encoder, states="pooled")
     small = sum(file.stat().st_size for file in cache.rglob("*.np?"))
@@ -144,14 +144,15 @@ def test_only_what_is_kept_leaves_the_device(tiny_encoder, cache, monkeypatch):
     fetched, get = [], jax.device_get
     monkeypatch.setattr(jax, "device_get", lambda tree: fetched.append(tree) or get(tree))
     features = opened(tiny_encoder, states="pooled").encode(TEXTS)
-    kept = features.mean.nbytes + features.first.joined().nbytes
+    kept = 2 * features.mean.nbytes  # The mean and the first vector.
     assert kept <= sum(leaf.nbytes for leaf in jax.tree.leaves(fetched)) < 3 * kept
 
 
 def test_a_word_mark_is_no_lost_character():
     tokenizer = Tokenizer(Unigram([("<unk>", 0), ("\u2581", -1), ("好", -1)], 0))
     tokenizer.pre_tokenizer = Metaspace()
-    assert [t.flags for t in tokenize(tokenizer, ["好", "吃"])] == [(), ("unknown_tokens",)]
+    tokens = tokenize(tokenizer, ["好", "吃"], Limits(8))
+    assert [t.flags for t in tokens] == [(), ("unknown_tokens",)]
 
 
 @pytest.mark.parametrize(
@@ -200,3 +201,98 @@ def test_a_first_run_prints_nothing_from_transformers(tiny_encoder, tmp_path):
     _, err = finish(start("-c", program, tiny_encoder, CREDAL_JAX_CACHE=tmp_path))
     assert list((tmp_path / "tokenizers").iterdir())
     assert err == ""
+
+
+def modes(folder):
+    return {(path.is_dir(), path.stat().st_mode & 0o777) for path in folder.rglob("*")}
+
+
+def test_the_cache_is_private_and_an_older_one_becomes_so(tiny_encoder, cache):
+    cj.embed(TEXTS, tiny_encoder)
+    assert cache.stat().st_mode & 0o777 == 0o700
+    assert modes(cache) == {(True, 0o700), (False, 0o600)}
+    for path in cache.rglob("*"):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    opened(tiny_encoder).encode(["soup"], "never")
+    assert modes(cache) == {(True, 0o700), (False, 0o600)}
+
+
+def test_many_features_that_are_not_stored_take_no_memory_and_leave_no_file(
+    tiny_encoder, cache, monkeypatch
+):
+    expected = opened(tiny_encoder).encode(TEXTS, "never").tokens.joined()
+    monkeypatch.setattr(encoder, "_MOST_IN_MEMORY", 1000)
+    tokens = opened(tiny_encoder).encode(TEXTS, "never").tokens
+    assert all(isinstance(block.base, np.memmap) for block in tokens.blocks)
+    assert (tokens.joined() == expected).all()
+    assert not list(cache.glob("features*"))
+
+
+def letters(count, seed=0):
+    """Words of one token each."""
+    return np.random.default_rng(seed).choice(list("abcdefghijklmnop"), count).tolist()
+
+
+def test_a_long_text_has_the_states_of_its_windows_end_to_end(tiny_encoder, cache, encoded):
+    words = letters(600)
+    windows = [" ".join(words[start : start + 254]) for start in (0, 254, 508)]
+    expected = opened(tiny_encoder).encode(windows, "never").tokens.joined()
+    mean = np.average(cj.embed(windows, tiny_encoder), 0, [256, 256, 94])
+    for _ in range(2):
+        found = opened(tiny_encoder).encode(["soup", " ".join(words), "the waiter"])
+        assert found.flags == [(), (), ()]
+        assert_allclose(found.tokens[1], expected, atol=5e-3)
+        assert_allclose(found.mean[1], mean, atol=1e-5)
+    assert encoded == [3, 3, 3]
+
+
+def test_many_long_texts_keep_their_own_windows(tiny_encoder, cache):
+    texts = [" ".join(letters(8000 if i % 2 else 5, i)) for i in range(24)]
+    together = opened(tiny_encoder).encode(texts, "never").tokens
+    for index in (1, 16, 17, 23):
+        alone = opened(tiny_encoder).encode([texts[index]], "never").tokens
+        assert_allclose(together[index], alone[0], atol=5e-3)
+
+
+def test_a_text_is_cut_after_8192_tokens_or_to_one_window_where_that_is_asked(tiny_encoder):
+    whole, texts = opened(tiny_encoder), [" ".join(letters(n)) for n in (8192, 8193, 90_000)]
+    tokens = whole.tokenize(texts, windows=True)
+    assert [text.flags for text in tokens] == [(), ("truncated",), ("truncated",)]
+    assert [len(text.ids) for text in tokens] == [8192 + 2 * 33] * 3
+    config = cj.Config(encoder=tiny_encoder)
+    for one in (encoder.Encoder.of(config, ["max_length"]), encoder.Encoder.of(config, tuned=True)):
+        (text,) = one.tokenize(texts[:1], windows=True)
+        assert (len(text.ids), text.flags) == (256, ("truncated",))
+
+
+def test_a_question_accompanies_each_window_of_its_passage(tiny_encoder):
+    words, model = letters(400), opened(tiny_encoder)
+    (pair,) = model.tokenize([("the soup", " ".join(words))], windows=True)
+    expected = model.tokenize([("the soup", " ".join(x)) for x in (words[:251], words[251:])])
+    assert [window.key() for window in pair.windows()] == [text.key() for text in expected]
+    assert pair.flags == ()
+
+
+def test_one_very_long_text_does_not_lengthen_the_other_rows():
+    texts = [Tokens(*np.ones((2, n), np.int32)) for n in [5000, *[100] * 300, *[20] * 3000]]
+    shapes = [rows.ids.shape for rows, _ in pack(texts, least_long_row=8192)]
+    assert set(shapes) == {(1, 8192), (2, 512), (16, 64)}
+    assert shapes.count((1, 8192)) == 1
+
+
+def test_attention_in_a_long_row_is_exact_and_takes_little_memory(tmp_path):
+    query, key, value = np.random.default_rng(0).normal(size=(3, 1, 1100, 2, 4)).astype(np.float32)
+    bias = np.random.default_rng(1).normal(size=(1, 2, 1100, 1100)).astype(np.float32)
+    positions = np.arange(1100)[None]
+    rows = backbone.PackedRows(positions, positions, positions % 700, positions // 700)
+    visible = (rows.segments == rows.segments.T)[None, None]
+    expected = jax.nn.dot_product_attention(query, key, value, bias, visible).reshape(1, 1100, 8)
+    found = jax.jit(backbone.attend, static_argnums=4)(query, key, value, rows, "float32", bias)
+    assert_allclose(found, expected, atol=1e-5)
+
+    folder = write_encoder(tmp_path / "encoder", positions=8192)
+    network, weights = opened(folder, max_length=8192).network
+    ((rows, _),) = pack([Tokens(*np.ones((2, 5000), np.int32))])
+    program = states.jitted.lower(network, 1, 2, weights, rows, np.zeros(2048, np.int32)).compile()
+    one_layers_scores = 4 * network.heads * 8192**2
+    assert program.memory_analysis().temp_size_in_bytes < one_layers_scores / 4

@@ -11,14 +11,14 @@ import pytest
 from huggingface_hub import constants
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import credal_jax as cj
-from credal_jax.encoders import preprocessing, tokens
+from credal_jax.encoders import source, tokens
 from credal_jax.encoders.families import read_backbone
-from credal_jax.encoders.preprocessing import read_tokenizer
 from credal_jax.encoders.source import locate
-from credal_jax.encoders.tokens import make_tokenizer, tokenize
+from credal_jax.encoders.tokens import Limits, make_tokenizer, tokenize
 from tests.support import opened
 
 NAME, COMMIT = "owner/encoder", "c" * 40
@@ -32,7 +32,8 @@ class Answers(BaseHTTPRequestHandler):
         files = {file.name: file.read_bytes() for file in hub.folder.iterdir()}
         status, code = hub.failure or (200, None)
         if "/resolve/" in path:
-            body = files[path.rpartition("/")[2]]
+            body = files.get(path.rpartition("/")[2], b"")
+            status, code = (status, code) if body else (404, "EntryNotFound")
         elif "/tree/" in path:
             listing = [
                 {"type": "file", "path": n, "size": len(x), "oid": n} for n, x in files.items()
@@ -83,8 +84,13 @@ def hub(folder, tmp_path, monkeypatch):
 
 
 def shard(folder):
-    part = (folder / "model.safetensors").rename(folder / "model-00001-of-00001.safetensors")
-    (folder / INDEX).write_text(json.dumps({"weight_map": {"any": part.name}}))
+    tensors, names = load_file(folder / "model.safetensors"), {}
+    (folder / "model.safetensors").unlink()
+    for number, keys in enumerate((list(tensors)[:5], list(tensors)[5:]), 1):
+        name = f"model-0000{number}-of-00002.safetensors"
+        save_file({key: tensors[key] for key in keys}, folder / name)
+        names |= dict.fromkeys(keys, name)
+    (folder / INDEX).write_text(json.dumps({"weight_map": names}))
 
 
 @pytest.mark.parametrize("sharded", [False, True])
@@ -121,6 +127,27 @@ def test_the_hubs_refusals_are_explained(hub, failure, name, revision, message):
         locate(name, revision)
 
 
+@pytest.mark.parametrize("revision", [None, COMMIT])
+@pytest.mark.parametrize("lost", [INDEX, "model-00002-of-00002.safetensors"])
+def test_a_half_cached_model_is_completed(hub, folder, revision, lost):
+    shard(folder)
+    (locate(NAME).folder / lost).unlink()
+    assert locate(NAME, revision).digest() == locate(str(folder)).revision
+
+
+@pytest.mark.parametrize(
+    ("config", "message"), [('{"model_type": "llama"}', "not supported"), ("", "no config.json")]
+)
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(
+    hub, folder, config, message
+):
+    (folder / "config.json").write_text(config)
+    for _ in range(2):
+        with pytest.raises(cj.CredalError, match=message):
+            opened(NAME)
+    assert not any("safetensors" in path for path in hub.requests)
+
+
 def test_offline_with_a_cold_cache(hub, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(cj.CredalError, match="not in the cache, and HF_HUB_OFFLINE is set"):
@@ -154,10 +181,10 @@ def test_a_folder_is_hashed_once(folder, monkeypatch):
 
 
 def test_a_built_tokenizer_is_kept_until_its_files_change(folder, cache, monkeypatch):
-    first, built = opened(folder).tokenizer, preprocessing._built
-    monkeypatch.setattr(preprocessing, "_built", None)
+    first, built = opened(folder).tokenizer, source._build_tokenizer
+    monkeypatch.setattr(source, "_build_tokenizer", None)
     assert opened(folder).tokenizer == first
-    monkeypatch.setattr(preprocessing, "_built", built)
+    monkeypatch.setattr(source, "_build_tokenizer", built)
     next((cache / "tokenizers").iterdir()).write_text("{")
     assert opened(folder).tokenizer == first
 
@@ -188,30 +215,43 @@ def byte_level(prefix=False):
 @pytest.fixture(scope="module", params=["word pieces", "bytes", "bytes after a space"])
 def tokenizer(request, tiny_encoder):
     if request.param == "word pieces":
-        return make_tokenizer(read_tokenizer(locate(tiny_encoder)), 12)
-    return make_tokenizer(byte_level("space" in request.param).to_str(), 12)
+        return make_tokenizer(locate(tiny_encoder).tokenizer().to_str())
+    return byte_level("space" in request.param)
 
 
 TEXT = st.lists(st.sampled_from([*"ab .~\n\0é🍝한", "soup", "[SEP]", " " * 12])).map("".join)
 
 
-@given(texts=st.lists(TEXT | st.tuples(TEXT, TEXT), min_size=8))
-def test_the_short_cut_gives_the_flags_of_the_walk(tokenizer, texts):
+def check_against_the_librarys_cut(tokenizer, texts, length, side):
     unknown = {tokenizer.token_to_id(name) for name in ("[UNK]", "<unk>")}
-    walked = [tokens._flags(one, unknown) for one in tokenizer.encode_batch(texts)]
-    assert [one.flags for one in tokenize(tokenizer, texts)] == walked
+    expected = make_tokenizer(tokenizer.to_str(), length, side).encode_batch(texts)
+    found = tokenize(tokenizer, texts, Limits(length, side))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert (ours.ids.tolist(), ours.types.tolist()) == (theirs.ids, theirs.type_ids)
+        walked = tokens._flags(theirs, range(len(theirs)), unknown)
+        assert set(ours.flags) == {*walked, *["truncated"] * bool(theirs.overflowing)}
 
 
-@pytest.mark.parametrize(
-    "sizes", [(90, 90), (91, 90), (90, 91), (200, 90), (200, 3), (2000, 12), (12, 2000), (25, 24)]
+@given(
+    texts=st.lists(TEXT | st.tuples(TEXT, TEXT), min_size=8),
+    length=st.sampled_from([12, 13]),
+    side=st.sampled_from(["right", "left"]),
 )
-def test_a_long_pair_is_cut_as_tokenizers_cuts_it(tokenizer, sizes):
-    pair = ("é b " * sizes[0], "é a " * sizes[1])
-    (ours,), theirs = tokenize(tokenizer, [pair]), tokenizer.encode(*pair)
-    assert (ours.ids.tolist(), ours.types.tolist()) == (theirs.ids, theirs.type_ids)
-    assert "truncated" in ours.flags
-    if min(sizes) > 3:
-        assert len(tokenizer.encode(*tokens._shortened(tokenizer, pair)).overflowing) < 200
+def test_texts_are_cut_and_flagged_as_with_tokenizers(tokenizer, texts, length, side):
+    check_against_the_librarys_cut(tokenizer, texts, length, side)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_long_pairs_are_cut_as_with_tokenizers(tokenizer, side):
+    sizes = [(90, 90), (91, 90), (90, 91), (200, 3), (25, 24), (9000, 12), (12, 9000)]
+    pairs = [("é b " * first, "é a " * second) for first, second in sizes]
+    check_against_the_librarys_cut(tokenizer, [*pairs, "a b c " * 9000 + "d"], 12, side)
+
+
+def test_only_the_start_of_a_very_long_text_is_tokenised(tokenizer):
+    texts = ["a b " * 250_000, ("a b " * 250_000,) * 2]
+    sizes = [len(one) for one in tokens._encodings(tokenizer, texts, Limits(256))]
+    assert 256 < min(sizes) <= max(sizes) < 40_000
 
 
 def architecture(**config):
