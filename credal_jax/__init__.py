@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from credal_jax.auditing.audit import Audit, audit
     from credal_jax.config import Config
     from credal_jax.data.benchmarks import load_benchmark
     from credal_jax.data.read import read_votes
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from credal_jax.model.model import Model, load
     from credal_jax.model.predictions import Prediction, Predictions, SlotPrediction
     from credal_jax.model.queues import Queue
-    from credal_jax.report.audit import Audit, audit
     from credal_jax.report.page import write_report
 
 __all__ = [
@@ -67,7 +67,7 @@ _HOMES = {
     "model.model": ("Model", "load"),
     "model.predictions": ("Prediction", "Predictions", "SlotPrediction"),
     "model.queues": ("Queue",),
-    "report.audit": ("Audit", "audit"),
+    "auditing.audit": ("Audit", "audit"),
     "report.page": ("write_report",),
 }
 _PUBLIC_MODULES = (

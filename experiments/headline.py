@@ -14,14 +14,13 @@ from absl import flags
 import credal_jax as cj
 from credal_jax.cli.flags import SETTINGS, parse
 from credal_jax.data.given import as_table
-from credal_jax.data.table import LABEL, group_draws
+from credal_jax.data.table import group_draws
 from credal_jax.encoders.features import Indices
 from credal_jax.evaluation import measures, metrics
-from credal_jax.evaluation.bound_coverage import bound_coverage
 from credal_jax.evaluation.ceiling import noise_ceiling
 from credal_jax.evaluation.intervals import Figure, Measure, estimate
-from credal_jax.evaluation.outputs import align_slot
 from experiments.foreign import foreign_texts
+from experiments.internals import aligned
 from experiments.record import launch, over_seeds, write_result
 from experiments.significance import seed_means
 
@@ -38,11 +37,8 @@ OUT = flags.DEFINE_string("out", None, "The result file.")
 
 
 def run_measures(predictions: cj.Predictions, table: cj.VoteTable) -> dict[str, Measure]:
-    rows = list(predictions)
-    label = align_slot(rows, table, LABEL)
-    concepts = [align_slot(rows, table, slot.name) for slot in table.slots if slot.name != LABEL]
-    found = measures.label_measures(label, label.entropy)
-    found |= {f"concept_{n}": m for n, m in measures.concept_measures(concepts, len(rows)).items()}
+    details = aligned(predictions, table)
+    found, label = measures.overall_measures(details), details.label
     found["mean_epistemic"] = measures.measure_of(metrics.mean, epistemic=label.epistemic)
     unfamiliar = np.isin(predictions.action, ("data", "abstain")).astype(float)
     found["unfamiliar"] = measures.measure_of(metrics.mean, action=unfamiliar)
@@ -95,7 +91,9 @@ def main() -> None:
             model.save(f"{SAVE.value}{seed}", overwrite=True)
         predictions = model.predict(scored)
         runs.append(run_measures(predictions, scored))
-        coverages.append(bound_coverage(align_slot(list(predictions), scored, LABEL)).value)
+        coverages.append(
+            cj.evaluate(predictions, scored, split="all", resamples=0)["bound_coverage"].value
+        )
         if others:
             foreign_runs.append(foreign_measures(predictions, model.predict(others)))
     figures = seed_mean(runs, scored.groups)

@@ -22,9 +22,8 @@ from credal_jax.data.table import LABEL, regroup_classes
 from credal_jax.decisions.label_sets import unimodal
 from credal_jax.evaluation import measures
 from credal_jax.evaluation.intervals import Measure
-from credal_jax.evaluation.outputs import align_slot
-from credal_jax.evaluation.ratings import rating_measures
 from credal_jax.methods.rescaling import temperatures
+from experiments.internals import aligned
 from experiments.record import launch, write_result
 from experiments.significance import paired_tests, seed_means
 
@@ -45,10 +44,15 @@ _KEPT = (
 
 def measured(rows: list[Row], table: cj.VoteTable) -> dict[str, Measure]:
     """Every method is scored on the same scale, with the same tolerance."""
-    label = align_slot(rows, table, LABEL, ordered=True, tolerance=TOLERANCE.value)
-    found = {k: m for k, m in measures.label_measures(label, label.entropy).items() if k in _KEPT}
+    details = aligned(rows, table, [LABEL], TOLERANCE.value)
+    label, overall = details.label, measures.overall_measures(details)
+    found = {k: m for k, m in overall.items() if k in _KEPT}
     gaps = (unimodal(label.label_set) - label.label_set).max(-1)
-    return rating_measures(label) | found | {"sets_with_gaps": measures.rate_of(label_set=gaps)}
+    return (
+        measures.rating_measures(label)
+        | found
+        | {"sets_with_gaps": measures.rate_of(label_set=gaps)}
+    )
 
 
 def likeliest_rows(model: cj.Model, validation: cj.VoteTable, scored: cj.VoteTable) -> list[Row]:

@@ -1,6 +1,7 @@
-"""The HTML that a notebook shows for an object. Every cell is escaped."""
+"""Builds the HTML that a notebook shows for an object. Every cell is escaped."""
 
 import html
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 # The headings, and then the rows.
@@ -20,13 +21,18 @@ def card(
     """Returns a title, notes and tables. The `folded` tables open with a click on their name."""
     mark = 'style="border-left: 4px solid #d55e00; padding-left: 8px"'
     parts = [f"<p><strong>{_text(title)}</strong></p>"]
-    parts += [f"<p {mark}>{html.escape(note)}</p>" for note in notes if note]
-    parts += map(_table, tables)
+    parts += [f"<p {mark}>{prose(note)}</p>" for note in notes if note]
+    parts += map(_table, filter(None, tables))
     for name, hidden in (folded or {}).items():
         inner = "".join(map(_table, hidden))
         parts.append(f"<details><summary>{_text(name)}</summary>{inner}</details>")
     # Without these classes, a notebook would typeset the text between two dollar signs.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def prose(message: str) -> str:
+    """Escapes one of our messages, and shows a name between backticks as code."""
+    return re.sub(r"`([\w .=-]+)`", r"<code>\1</code>", html.escape(message))
 
 
 def _table(rows: Table) -> str:

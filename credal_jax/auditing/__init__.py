@@ -1,1 +1,1 @@
-"""Learning from who voted: a model of the annotators, and what it says of them and the items."""
+"""Audits annotations: who voted carefully, and which labels are likely wrong."""

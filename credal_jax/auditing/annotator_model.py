@@ -1,4 +1,4 @@
-"""Fitting the annotator model of `propagation.py` to one slot's votes."""
+"""Fits the annotator model of `propagation.py` to one slot's votes."""
 
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class AnnotatorModel(NamedTuple):
 def fit_annotators(
     votes: SlotVotes, prior: Float[np.ndarray, "items classes"] | None = None
 ) -> AnnotatorModel:
-    """`prior` is a prediction of each item's votes that has not seen them."""
+    """Iterates to convergence. `prior` predicts each item's votes, and has not seen them."""
     n_annotators, n_classes = len(votes.names) + 1, votes.n_classes
     if max(len(votes.items), n_annotators * len(LEVELS)) * n_classes > _MOST_CELLS:
         raise CredalError(

@@ -1,4 +1,4 @@
-"""Telling a careless annotator from one with another point of view, and weighting their votes."""
+"""Tells a careless annotator from one with another point of view, and weights their votes."""
 
 from typing import NamedTuple
 
@@ -6,14 +6,6 @@ import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from credal_jax.auditing.annotator_model import AnnotatorModel
-from credal_jax.auditing.camps import (
-    Camps,
-    Leanings,
-    agreement,
-    camps_by_item,
-    camps_by_rate,
-    commonest_classes,
-)
 from credal_jax.auditing.slot_votes import SlotVotes
 
 FEWEST_VOTES = 10
@@ -25,6 +17,16 @@ UNCERTAIN, RELIABLE = "unclear", "reliable"
 # As shares of the pool's typical reliability.
 _CARELESS_BELOW, _GUESSES_BELOW = 0.5, 0.25
 _CONFIDENCE = 0.9
+# Agreement is tested on this many of the commonest classes.
+_CLASSES_COMPARED = 10
+
+
+class Leanings(NamedTuple):
+    """How often each annotator gave each class, with the count's mean and variance with no bias."""
+
+    observed: Float[np.ndarray, "annotators classes"]
+    expected: Float[np.ndarray, "annotators classes"]
+    variance: Float[np.ndarray, "annotators classes"]
 
 
 class Assessment(NamedTuple):
@@ -34,14 +36,13 @@ class Assessment(NamedTuple):
     weights: Float[np.ndarray, " annotators"]
     checkable: Bool[np.ndarray, " annotators"]
     leanings: Leanings
-    camps: Camps | None
     beats_chance: bool
 
 
 def assess(
     votes: SlotVotes, model: AnnotatorModel, prior: Float[np.ndarray, "items classes"] | None = None
 ) -> Assessment:
-    """`model` and `prior` are what `fit_annotators` returned and was given."""
+    """Judges each annotator. `model` and `prior` are the result and input of `fit_annotators`."""
     named = np.arange(len(votes.names) + 1) < len(votes.names)
     compared = votes.counts * (votes.shared | (prior is not None))
     checked, reliability = votes.sum_by_annotator(compared), model.reliability
@@ -57,18 +58,15 @@ def assess(
     say = checked * np.maximum(reliability, 0)
     typical = float(say @ reliability / max(say.sum(), 1e-9))
 
-    searched = commonest_classes(votes)
+    searched = np.argsort(-leanings.observed.sum(0), kind="stable")[:_CLASSES_COMPARED]
     centred, residuals = (
         _less_own_mean(votes, x[:, searched]) for x in (given, given - model.expected)
     )
-    views = camps_by_item(votes, centred, residuals, judged)
     beats_chance = _beats_chance(votes, centred, None if prior is None else prior[:, searched])
     low = judged & (model.quantile(_CONFIDENCE) < _CARELESS_BELOW * typical)
-    in_camp = views.camp >= 0 if views else np.zeros_like(low)
     # Guessers agree with nobody, and their votes follow no pattern of their own.
     patterned = model.own_gain > np.maximum(10, 0.02 * checked)
-    allied = _agree_with_each_other(votes, residuals, low)
-    consistent = in_camp | patterned | allied
+    consistent = patterned | _agree_with_each_other(votes, residuals, low)
     contrary = (model.quantile(0.999) < 0) & (reliability < model.grid[0] * 0.2)
     other_classes = np.sum(leanings.expected * (leanings.observed == 0), -1)
     constant = ((leanings.observed > 0).sum(-1) == 1) & (other_classes >= FEWEST_VOTES)
@@ -76,7 +74,7 @@ def assess(
         TOO_FEW: leanings.observed.sum(-1) < FEWEST_VOTES,
         UNCHECKED: ~judged | (not beats_chance),
         CONSTANT: constant & (reliability < _CARELESS_BELOW * typical),
-        CONTRARY: contrary & ~in_camp,
+        CONTRARY: contrary,
         OWN_VIEW: consistent & (reliability < _CARELESS_BELOW * typical),
         GUESSES: low & (reliability < _GUESSES_BELOW * typical) & (model.quantile(0.001) <= 0),
         CARELESS: low,
@@ -88,12 +86,8 @@ def assess(
         [0.0, reliability / max(typical, 1e-9)],
         1.0,
     )
-    careful = np.isin(verdicts, (RELIABLE, UNCERTAIN, OWN_VIEW))
-    if not views and np.sum(allied := allied & (verdicts == OWN_VIEW)) >= 2:
-        views = Camps(np.select([allied, verdicts == RELIABLE], [1, 0], -1))
-    camps = camps_by_rate(votes, leanings, careful) or views
     checkable &= (checked > 0) & beats_chance
-    return Assessment(verdicts, weights, checkable, leanings, camps, beats_chance)
+    return Assessment(verdicts, weights, checkable, leanings, beats_chance)
 
 
 def _beats_chance(
@@ -113,11 +107,11 @@ def _beats_chance(
 def _less_own_mean(
     votes: SlotVotes, values: Float[np.ndarray, "votes classes"]
 ) -> Float[np.ndarray, "votes classes"]:
-    sizes = np.maximum(np.bincount(votes.annotators, minlength=len(votes.names) + 1), 1)
-    return np.asarray(
-        values
-        - np.asarray(votes.sum_by_annotator(values) / sizes[:, None], np.float32)[votes.annotators]
+    means = (
+        votes.sum_by_annotator(values)
+        / votes.sum_by_annotator(np.sign(votes.counts)).clip(1)[:, None]
     )
+    return np.asarray(values - means.astype(np.float32)[votes.annotators])
 
 
 def _agree_with_each_other(
@@ -125,6 +119,11 @@ def _agree_with_each_other(
     residuals: Float[np.ndarray, "votes classes"],
     suspects: Bool[np.ndarray, " annotators"],
 ) -> Bool[np.ndarray, " annotators"]:
-    covariance, z = agreement(votes, residuals, suspects)
-    variance = np.mean(np.sum(residuals**2, -1))
-    return np.asarray((z > 3.5) & (covariance > 0.1 * variance))
+    """Marks the suspects whose residuals covary clearly with those of the other suspects."""
+    inside = suspects[votes.annotators].astype(np.float32)
+    values = residuals * inside[:, None]
+    products = np.sum(values * (votes.sum_by_item(values)[votes.items] - values), -1)
+    pairs = votes.sum_by_annotator(inside * (votes.sum_by_item(inside)[votes.items] - 1))
+    total, variance = votes.sum_by_annotator(products), np.mean(np.sum(residuals**2, -1))
+    z = total / np.sqrt(votes.sum_by_annotator(products**2) + 1e-9)
+    return np.asarray((z > 3.5) & (total > 0.1 * variance * pairs))

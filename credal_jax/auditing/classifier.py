@@ -1,4 +1,4 @@
-"""Each item's prior: an out-of-fold prediction by linear discriminant analysis, with shrinkage."""
+"""Predicts each item's prior: out of fold, by linear discriminant analysis with shrinkage."""
 
 from collections.abc import Callable
 
@@ -48,6 +48,15 @@ def out_of_fold(
         logits = scale * fitted(rest)(x[folds == fold], shrinkage) + base
         predicted[folds == fold] = scipy.special.softmax(logits, -1)
     return predicted
+
+
+def tempered(
+    logits: Float[np.ndarray, "items classes"], votes: Float[np.ndarray, "items classes"]
+) -> Probabilities:
+    """Returns another model's probabilities, at the temperature that fits the votes best."""
+    shares = votes / np.maximum(votes.sum(-1, keepdims=True), 1e-9)
+    scale = _best_scale(logits, np.zeros(votes.shape[1]), shares)[1]
+    return np.asarray(scipy.special.softmax(scale * logits, -1))
 
 
 def without_noise(

@@ -1,4 +1,4 @@
-"""The audit of one slot: its annotators, its items, and what its votes cannot show."""
+"""Audits one slot: its annotators, its items, and what its votes cannot show."""
 
 import re
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from credal_jax.data.names import listed
 from credal_jax.data.table import Slot, VoteTable, leading
 from credal_jax.decisions.units import evidence_units
 
-CLEAR, AMBIGUOUS, CAMPS_DIFFER = "clear", "ambiguous", "camps differ"
+CLEAR, AMBIGUOUS = "clear", "ambiguous"
 MISLABELLED, NOT_CHECKED = "likely mislabelled", "cannot be checked"
 
 # Careful votes are split if the leading class has less than this share: 3 of 5, but not 2 of 3.
@@ -64,7 +64,7 @@ def can_be_audited(table: VoteTable, index: int) -> bool:
 
 
 def audit_slot(table: VoteTable, index: int, predicted: Probabilities | None) -> SlotAudit:
-    """`predicted` must not have seen an item's own votes, or they would count twice."""
+    """Judges a slot's votes. `predicted` must not have seen an item's own votes."""
     slot, votes = table.slots[index], SlotVotes.of(table, index)
     counts, prior = table.votes[:, index, : len(slot.classes)], predicted
     if predicted is not None and not votes.shared.any():
@@ -97,20 +97,9 @@ def _item_verdicts(
     most, total = careful.max(-1), careful.sum(-1)
     unsure = posterior.max(-1) < _SURE
     split = (total > 1.5) & ((most < _SPLIT_BELOW * total) | (unsure & (most < total)))
-    by_camp = np.zeros_like(split)
-    if camps := assessment.camps:
-        parts = [
-            votes.by_item(np.asarray(camps.camp == n, np.float32))
-            for n in range(camps.camp.max() + 1)
-        ]
-        united = np.all([np.count_nonzero(part, axis=-1) <= 1 for part in parts], axis=0)
-        by_camp = united & (np.count_nonzero(sum(parts), axis=-1) > 1)
-    rules = {
-        NOT_CHECKED: np.isnan(p_wrong),
-        CAMPS_DIFFER: by_camp,
-        AMBIGUOUS: split,
-        MISLABELLED: (p_wrong > 0.5) & (n_leading == 1),
-    }
+    # A split item is called mislabelled only if its majority is very likely wrong.
+    mislabelled = (p_wrong > np.where(split, _SURE, 0.5)) & (n_leading == 1)
+    rules = {NOT_CHECKED: np.isnan(p_wrong), MISLABELLED: mislabelled, AMBIGUOUS: split}
     return np.select(list(rules.values()), list(rules), CLEAR)
 
 
@@ -120,7 +109,7 @@ def limits(votes: SlotVotes, beats_chance: bool, has_classifier: bool) -> list[s
     peers, notes = votes.peers[:-1][voting], []
     if not voting.any():
         notes.append(
-            "No vote names its annotator, so nothing can be learned about annotators or camps, "
+            "No vote names its annotator, so nothing can be learned about annotators, "
             "and all votes count alike. If a column names them, pass --annotator."
         )
     elif voting.sum() == 1 and not peers.any():

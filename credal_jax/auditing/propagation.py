@@ -1,4 +1,4 @@
-"""One step of fitting the annotator model, by belief propagation and EM.
+"""Takes one step of fitting the annotator model, by belief propagation and EM.
 
 Annotator a gives an item of true class k the label l with probability proportional to
 `exp(s_a * similarity[k, l] + pool_bias[l] + bias[a, l])`, which is Luce's choice model. The

@@ -1,4 +1,4 @@
-"""The audit as rows, one for each annotator and one for each item, and as sentences."""
+"""Turns an audit into rows: one for each annotator, and one for each item."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -99,7 +99,6 @@ def _annotators(audit: SlotAudit) -> dict[str, Row]:
                 f"; says '{classes[k]}' {'more' if leaning[k] > 0 else 'less'} often than others "
                 f"({observed[k] / total:.0%} against {expected[k] / total:.0%})"
             )
-        camp = found.camps.camp[a] if found.camps else -1
         reliability, low, high = figures[a].tolist() if known else [None] * 3
         rows[name] = {
             "votes": round(total),
@@ -107,7 +106,6 @@ def _annotators(audit: SlotAudit) -> dict[str, Row]:
             "reliability_low": low,
             "reliability_high": high,
             "verdict": verdict,
-            "camp": int(camp) + 1 if camp >= 0 else None,
             "weight": round(float(found.weights[a]), 3),
             "leaning": {
                 name: round(x, 3) if known else None
@@ -115,19 +113,3 @@ def _annotators(audit: SlotAudit) -> dict[str, Row]:
             },
         }
     return rows
-
-
-def camps_in_words(audit: SlotAudit) -> str | None:
-    if not (camps := audit.assessment.camps):
-        return None
-    members = [camps.camp == number for number in range(camps.camp.max() + 1)]
-    if camps.about is None:
-        sizes = " and ".join(str(camp.sum()) for camp in members)
-        return f"Two camps, of {sizes} annotators, each agree within and differ from the other."
-    used = [audit.assessment.leanings.observed[camp].sum(0) for camp in members]
-    rates = [
-        f"camp {number} ({camp.sum()} annotators) {own[camps.about] / own.sum():.0%}"
-        for number, (camp, own) in enumerate(zip(members, used, strict=True), 1)
-    ]
-    name = audit.slot.classes[camps.about]
-    return f"{len(members)} camps differ in how often they say '{name}': {', '.join(rates)}."

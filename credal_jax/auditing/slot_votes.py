@@ -1,4 +1,4 @@
-"""One slot's votes as a list, with those whose annotator is unknown."""
+"""Lists one slot's votes, including those whose annotator is unknown."""
 
 import dataclasses
 import functools

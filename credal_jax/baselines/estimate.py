@@ -9,7 +9,7 @@ from scipy import special
 
 from credal_jax.data.table import VoteTable, has_label, leading
 from credal_jax.evaluation import metrics
-from credal_jax.evaluation.truth import errors_of, observed_entropy
+from credal_jax.evaluation.metrics import errors_of, observed_entropy
 
 
 class Estimate(NamedTuple):

@@ -1,5 +1,7 @@
-"""Output rows as JSON Lines, Parquet or CSV, and back."""
+"""Writes output rows as JSON Lines, Parquet or CSV, and reads them back."""
 
+import csv
+import functools
 import json
 import os
 import re
@@ -7,17 +9,26 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from credal_jax._runtime.atomic import replacing
+from credal_jax.data.cells import label_of, unpacked
 from credal_jax.data.columns import refuse_duplicates
 from credal_jax.data.io.writers import Row, write_csv, write_json_lines, write_parquet
+from credal_jax.data.names import is_blank
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.raw import Cell, RawTable
 from credal_jax.data.sources import read_raw
+from credal_jax.data.table import Slot, has_label
 from credal_jax.errors import CredalError
 
 # A spreadsheet runs a cell that begins so. An apostrophe in front makes it text.
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 _TO_JSON = json.JSONEncoder(ensure_ascii=False).encode
+# The columns that open a CSV file of sets of labels, and those that only a label would fill.
+_FIRST_COLUMNS = ("id", "label", "labels", "action", "risk", "label_probabilities")
+_ABOUT_THE_LABEL = frozenset(
+    {"label", "probabilities", "lower", "upper", "label_set", "epistemic_by_class", "skewed"}
+    | {"label_from_concepts", "concept_share"}
+)
 
 
 def check_suffix(
@@ -34,12 +45,40 @@ def check_suffix(
     return suffix
 
 
-def write_rows(rows: Iterable[Row], path: str | os.PathLike[str]) -> None:
-    """Writes the whole file or none of it, and holds few rows at a time."""
+def write_rows(
+    rows: Iterable[Row], path: str | os.PathLike[str], slots: Sequence[Slot] = ()
+) -> None:
+    """Writes the whole file or none of it, and holds few rows at a time.
+
+    If the model's `slots` have a set of labels, a CSV file has no columns for each label.
+    """
     suffix = check_suffix(path)
     write = {".jsonl": write_json_lines, ".csv": write_flat_csv, ".parquet": write_parquet}[suffix]
+    if suffix == ".csv" and (in_set := {slot.name for slot in slots if slot.in_set}):
+        unused = () if has_label(slots) else _ABOUT_THE_LABEL
+        rows = (_readable(row, in_set, unused) for row in rows)
     with replacing(Path(path).expanduser()) as draft:
         write(rows, draft)
+
+
+def _readable(row: Row, in_set: Container[str], unused: Container[str]) -> Row:
+    """Returns a row with its labels as text, and of each only its probability."""
+    concepts = {name: part for name, part in row["concepts"].items() if name not in in_set}
+    chosen = [name for name, x in row["concepts"].items() if name in in_set and x["label"] == "yes"]
+    text = "; ".join(chosen)
+    labels = text if text and split_labels(text) == chosen else chosen
+    shares = {name: round(row["concepts"][name]["probabilities"]["yes"], 3) for name in chosen}
+    cells = {**dict.fromkeys(_FIRST_COLUMNS), **row, "labels": labels, "concepts": concepts}
+    cells["label_probabilities"] = _TO_JSON(shares)
+    return {name: cell for name, cell in cells.items() if name not in unused}
+
+
+def split_labels(cell: Cell) -> list[str]:
+    """Returns the labels in a `labels` cell: a list, or text with semicolons between them."""
+    cell = unpacked(cell)
+    parts = cell.split(";") if isinstance(cell, str) else cell
+    parts = parts if isinstance(parts, list | tuple | set) else [parts]
+    return [label_of(part) for part in parts if not is_blank(part)]
 
 
 def write_flat_csv(rows: Iterable[Row], path: Path, first: Sequence[str] = ()) -> None:
@@ -83,21 +122,82 @@ def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
     """Yields the rows of a file of predictions, nested again if it was flat."""
     for table in read_raw(path, ReadOptions()):
         refuse_duplicates(table, table.columns)
-        paths, guarded = [_path(name, table.columns) for name in table.columns], was_csv(table)
+        guarded = was_csv(table)
         for cells in zip(*table.columns.values(), strict=True):
-            row: dict[str, Cell] = {}
-            for (*parents, name), cell in zip(paths, cells, strict=True):
-                inner = row
-                for parent in parents:
-                    inner = inner.setdefault(parent, {})
-                inner[name] = unguarded(cell) if guarded else cell
-            yield row
+            yield _nested(
+                dict(zip(table.columns, map(unguarded, cells) if guarded else cells, strict=True))
+            )
 
 
-def _path(column: str, columns: Container[str]) -> Sequence[str]:
+def holds_only_predictions(path: Path, fields: Container[str]) -> bool:
+    """Tells whether a file has only our output rows, with no column added and no label edited.
+
+    `fields` are the names of a row's fields. It reads a few rows at a time.
+    """
+
+    def is_ours(column: str) -> bool:
+        first, *rest = _path(column)
+        if first == "concepts" and rest:
+            return rest[1] in fields
+        return first in fields or first == "label_probabilities" or first.startswith("meta.")
+
+    return all(
+        "model_id" in row and all(map(is_ours, row)) and _is_unedited(_nested(row))
+        for row in _flat_rows(path)
+    )
+
+
+def _flat_rows(path: Path) -> Iterator[Row]:
+    """Yields the cells of a file in exactly the form that `write_rows` gives it."""
+    if path.suffix.lower() == ".parquet":
+        import pyarrow.parquet as pq
+
+        for batch in pq.ParquetFile(path).iter_batches(1024):
+            yield from (_flatten(row, "", {}) for row in batch.to_pylist())
+        return
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        if path.suffix.lower() == ".jsonl":
+            yield from (_flatten(json.loads(line), "", {}) for line in file)
+            return
+        header = next(reader := csv.reader(file, strict=True))
+        for cells in reader:
+            row = dict(zip(header, cells, strict=True))
+            yield row if len(row) == len(header) else {}
+
+
+def _is_unedited(row: Row) -> bool:
+    """Tells whether a row's labels still agree with its probabilities, and ratings are ours."""
+    concepts = row["concepts"] if isinstance(row.get("concepts"), dict) else {}
+    labels = split_labels(unguarded(row.get("labels")))
+    if "label_probabilities" in row:
+        chosen = list(json.loads(row["label_probabilities"]))
+    else:
+        chosen = [name for name, part in concepts.items() if labels and part["label"] == "yes"]
+    for part in (row, *(part for name, part in concepts.items() if name not in labels)):
+        shares = {name: float(x) for name, x in (part.get("probabilities") or {}).items()}
+        if (shares or part.get("label")) and shares.get(unguarded(part["label"])) != max(
+            shares.values(), default=1
+        ):
+            return False
+        if "rating" in part and not re.search(r"\d[.e]", str(part["rating"])):
+            return False
+    return sorted(chosen) == sorted(labels)
+
+
+def _nested(cells: Row) -> Row:
+    """Undoes `_flatten` for the fields that hold a value for each class or concept."""
+    row: dict[str, Cell] = {}
+    for column, cell in cells.items():
+        *parents, name = [column] if _path(column)[0] in cells else _path(column)
+        functools.reduce(lambda inner, key: inner.setdefault(key, {}), parents, row)[name] = cell
+    return row
+
+
+@functools.lru_cache(2**14)
+def _path(column: str) -> Sequence[str]:
     """Returns a column's keys. Names of concepts and classes may hold dots themselves."""
     by_class = r"(probabilities|lower|upper|epistemic_by_class)\.(.+)"
     for pattern in (by_class, rf"(concepts)\.(.+?)\.{by_class}", r"(concepts)\.(.+)\.(\w+)"):
-        if (match := re.fullmatch(pattern, column)) and match[1] not in columns:
+        if match := re.fullmatch(pattern, column):
             return match.groups()
     return [column]

@@ -1,1 +1,1 @@
-"""Figures about any model's predictions, with their intervals."""
+"""Computes figures about any model's predictions, with their intervals."""

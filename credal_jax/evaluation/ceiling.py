@@ -1,4 +1,4 @@
-"""The noise ceiling: the highest rank correlation with the entropy of a few votes.
+"""Estimates the noise ceiling: the highest rank correlation with the entropy of a few votes.
 
 Votes are taken to be independent draws from each item's true probabilities p*. No predictor that
 does not see them has a Spearman correlation with their entropy above

@@ -1,33 +1,31 @@
-"""`evaluate`: predictions and votes in, an `Evaluation` out."""
+"""Evaluates predictions against votes: chooses the items, then estimates every figure."""
 
-from collections.abc import Iterable, Sequence
+import collections
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool
 from numpy.typing import ArrayLike
 
 from credal_jax.config import Config
 from credal_jax.data.given import as_table
-from credal_jax.data.names import class_positions, listed, split_name
-from credal_jax.data.prediction_files import Row
-from credal_jax.data.scales import in_order, named_slots
-from credal_jax.data.table import LABEL, VoteTable
-from credal_jax.decisions.actions import ACTIONS, Thresholds
-from credal_jax.decisions.units import evidence_units, typical_unit_size
+from credal_jax.data.names import as_text, class_positions, column_key, listed, split_name
+from credal_jax.data.table import VoteTable, leading
+from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.units import typical_unit_size
 from credal_jax.errors import CredalError
-from credal_jax.evaluation import measures, metrics
-from credal_jax.evaluation.bound_coverage import bound_coverage
+from credal_jax.evaluation import measures
+from credal_jax.evaluation.alignment import Details, SlotEval, align
 from credal_jax.evaluation.ceiling import Ceiling, noise_ceiling
-from credal_jax.evaluation.constant import against_constant
-from credal_jax.evaluation.intervals import Figure, Measure, estimate, fisher_interval
-from credal_jax.evaluation.matching import match_rows
-from credal_jax.evaluation.matrices import is_matrix, matrix_rows
-from credal_jax.evaluation.outputs import SlotEval, align_slot, rated_classes
-from credal_jax.evaluation.ratings import rating_measures
-from credal_jax.evaluation.result import Details, Evaluation
-from credal_jax.evaluation.slices import slices
+from credal_jax.evaluation.intervals import Figure, estimate, fisher_interval
+from credal_jax.evaluation.matching import read_predictions
+from credal_jax.evaluation.metrics import equal_mass_bins
+from credal_jax.evaluation.result import Evaluation
+
+Subsets = dict[str, Bool[np.ndarray, " items"]]
 
 _RESAMPLED_ITEMS = 2_000_000
+_MOST_SLICES = 30
 
 
 def evaluate(
@@ -49,8 +47,8 @@ def evaluate(
 ) -> Evaluation:
     """Evaluates any model's predictions against annotators' votes.
 
-    A prediction is right when no class has more votes. Items that share a group or a text are one
-    unit of evidence in every interval.
+    A prediction is right when its class has the most votes, and 1/k right if k classes tie for
+    that. Items that share a group or a text are one unit of evidence in every interval.
 
     Args:
       predictions: The result of `Model.predict`, a list of output rows, or a file of them. They
@@ -92,105 +90,45 @@ def evaluate(
     split, wanted = choose_split(whole, split)
     scores = {"epistemic": epistemic, "aleatoric": aleatoric, "risk": risk}
     given = {name: values for name, values in scores.items() if values is not None}
-    if is_matrix(predictions, whole):
-        rows = matrix_rows(predictions, whole, wanted, classes, given)
-    elif given or classes is not None:
-        raise CredalError(
-            f"{next(iter(given), 'classes')}= goes with a matrix of probabilities. Output rows "
-            "name their classes, and hold their scores as fields."
-        )
-    else:
-        rows = match_rows(predictions, whole, wanted)
+    predicted = read_predictions(predictions, whole, wanted, classes, given)
     if tolerance is None:
         tolerance = getattr(predictions, "_tolerance", 0.0)
     config = Config(critical=critical, ordered=ordered, tolerance=tolerance)  # type: ignore[arg-type]
-    table, label, concepts = _aligned(rows, whole.take(wanted), config)
-    entropy = label.entropy if label.votes.any() else _mean_entropy(list(concepts.values()))
-    error = label.error if label.votes.any() else _any_error(list(concepts.values()))
-    actions, medians = _actions(rows, label)
-    trusted = np.where(np.isin(actions, ACTIONS), actions == "trust", np.nan)
-    if resamples is None:
-        resamples = int(np.clip(_RESAMPLED_ITEMS // len(table), 50, 400))
-
-    critical_classes = class_positions(config.critical, label.classes, "--critical")
-    pooled = measures.concept_measures(list(concepts.values()), len(table))
-    sections: dict[str, dict[str, dict[str, Measure]]] = {
-        "figures": {
-            "": measures.label_measures(label, entropy)
-            | (rating_measures(label) if label.scale else {})
-            | {f"concept_{name}": measure for name, measure in pooled.items()}
-            | {"quadrant_balance": measures.action_balance(actions)}
-            | measures.trust_measures(error, trusted)
-            | (
-                measures.critical_measures(label, critical_classes, trusted)
-                if critical_classes
-                else {}
-            )
-        },
-        "classes": {
-            name: measures.class_measures(label, k, trusted) for k, name in enumerate(label.classes)
-        },
-        "concepts": {
-            name: measures.concept_measures([concept], len(table))
-            | (rating_measures(concept) if any(c.scale for c in concepts.values()) else {})
-            for name, concept in concepts.items()
-        },
-        "ambiguity": {
-            name: measures.subset_measures(error, inside) | measures.error_aurocs(label, inside)
-            for name, inside in _ambiguity_bins(label, ambiguity_edges).items()
-        },
-        "quadrants": {
-            action: measures.subset_measures(error, actions == action)
-            | {"entropy": measures.measure_of(metrics.mean, actions == action, entropy=entropy)}
-            for action in (ACTIONS if np.isfinite(trusted).any() else ())
-        },
-        "slices": {
-            value: measures.subset_measures(error, inside)
-            | measures.trust_measures(error, trusted, inside)
-            | {"entropy": measures.measure_of(metrics.mean, inside, entropy=entropy)}
-            for value, inside in (slices(table.meta, by) if by else {}).items()
-        },
-    }
+    details = align(predicted, whole.take(wanted), config.ordered, config.tolerance)
+    label, units = details.label, details.units
+    sections = _sections(details, config.critical, ambiguity_edges, by)
     flat = {
         (section, line, name): measure
         for section, lines in sections.items()
         for line, named in lines.items()
         for name, measure in named.items()
     }
+    if resamples is None:
+        resamples = int(np.clip(_RESAMPLED_ITEMS // len(units), 50, 400))
     found: dict[str, dict[str, dict[str, Figure]]] = {section: {} for section in sections}
-    units = evidence_units(table)
     for (section, line, name), figure in estimate(flat, units, resamples).items():
         is_correlation = "rho_" in name or name == "rank_correlation"
         if interval == "fisher" and is_correlation and figure.value is not None:
             low, high = fisher_interval(figure.value, figure.n / typical_unit_size(units))
             figure = figure._replace(low=low, high=high)
+        if name == "share":  # It counts the subset's own items.
+            figure = figure._replace(n=round((figure.value or 0) * figure.n))
         found[section].setdefault(line, {})[name] = figure
-    found["figures"][""]["bound_coverage"] = bound_coverage(label)
+    counts = [[n if n % 1 else int(n) for n in row] for row in label.confusion.round(6).tolist()]
     return Evaluation(
         split=split,
-        items=len(table),
+        items=len(units),
         groups=len(np.unique(units)),
-        ties=int((label.leading.sum(-1) > 1).sum()),
-        figures=found.pop("figures")[""],
-        ceilings={"label": _ceiling([label]), "concepts": _ceiling(list(concepts.values()))},
+        ties=int(np.any([leading(s.votes).sum(-1) > 1 for s in details.answers.values()], 0).sum()),
+        figures=found.pop("figures")[""]
+        | {"bound_coverage": measures.bound_coverage(label, units)},
+        ceilings={"label": _ceiling([label]), "concepts": _ceiling([*details.concepts.values()])},
         by=by,
         confusion={
-            name: dict(zip(label.classes, counts, strict=True))
-            for name, counts in zip(label.classes, label.confusion.tolist(), strict=False)
+            name: dict(zip(label.classes, row, strict=True))
+            for name, row in zip(label.classes, counts, strict=False)
         },
-        _details=Details(
-            table=table,
-            units=units,
-            label=label,
-            concepts=concepts,
-            error=error,
-            entropy=entropy,
-            action=actions,
-            thresholds=medians,
-            constant=against_constant(
-                [label] if label.votes.any() else [*concepts.values()], units
-            ),
-        ),
+        _details=details,
         **found,
     )
 
@@ -215,47 +153,45 @@ def choose_split(table: VoteTable, split: str | None) -> tuple[str, Bool[np.ndar
     return name, wanted
 
 
-def _aligned(
-    rows: Sequence[Row], table: VoteTable, config: Config
-) -> tuple[VoteTable, SlotEval, dict[str, SlotEval]]:
-    """Returns the table with its scales in order, the label, and the concepts by name."""
-    ordered = [slot.name for slot in named_slots(table.slots, config.ordered)]
-    table = in_order(table, [name for name in ordered if not rated_classes(rows, name)])
-    label = align_slot(rows, table, LABEL, LABEL in ordered, config.tolerance)
-    # As in `risk`, the tolerance is about the concepts only where there is no label.
-    tolerance = 0.0 if label.classes else config.tolerance
-    concepts = {
-        slot.name: align_slot(rows, table, slot.name, slot.name in ordered, tolerance)
-        for slot in table.slots
-        if slot.name != LABEL
+def _sections(
+    details: Details, critical: Sequence[str], edges: Sequence[float] | None, by: str | None
+) -> dict[str, dict[str, measures.Measures]]:
+    """Returns the measures of each line of each table, under the attributes of `Evaluation`."""
+    label, overall = details.label, measures.overall_measures(details)
+    if critical_classes := class_positions(critical, label.classes, "--critical"):
+        overall |= measures.critical_measures(details, critical_classes)
+    fifths = equal_mass_bins(label.reducible, 5)
+    return {
+        "figures": {"": overall},
+        "classes": {x: measures.class_measures(details, k) for k, x in enumerate(label.classes)},
+        "concepts": {
+            name: (measures.precision_and_recall(concept, 1) if concept.in_set else {})
+            | measures.concept_measures([concept], len(details.table))
+            | measures.rating_measures(concept)
+            for name, concept in details.concepts.items()
+        },
+        "ambiguity": {
+            name: measures.subset_measures(details, inside) | measures.error_aurocs(details, inside)
+            for name, inside in _ambiguity_bins(label, edges).items()
+        },
+        "reducible": {
+            str(fifth + 1): measures.reducible_measures(details, fifths == fifth)
+            for fifth in np.unique(fifths[fifths >= 0])
+        },
+        "quadrants": {
+            action: measures.subset_measures(details, details.action == action)
+            for action in (ACTIONS if np.isfinite(details.trusted).any() else ())
+        },
+        "slices": {
+            value: measures.subset_measures(details, inside)
+            | measures.trust_measures(details, inside)
+            for value, inside in (_slices(details.table.meta, by) if by else {}).items()
+        },
     }
-    if config.tolerance and not any(s.scale and s.tolerance for s in (label, *concepts.values())):
-        raise CredalError("--tolerance is a distance on an ordered scale. Name it with --ordered.")
-    return table, label, concepts
 
 
-def _actions(
-    rows: Sequence[Row], label: SlotEval
-) -> tuple[Shaped[np.ndarray, " items"], Thresholds | None]:
-    """Returns the stated actions; for a model that states none, a cut at the scores' medians."""
-    stated = np.array([str(row.get("action")) for row in rows])
-    if np.isin(stated, ACTIONS).any() or np.isnan(label.epistemic + label.aleatoric).any():
-        return stated, None
-    medians = Thresholds.at_medians(label.epistemic, label.aleatoric)
-    return medians.actions(label.epistemic, label.aleatoric), medians
-
-
-def _any_error(concepts: Sequence[SlotEval]) -> Float[np.ndarray, " items"]:
-    return np.asarray(np.fmax.reduce([concept.error for concept in concepts]))
-
-
-def _mean_entropy(concepts: Sequence[SlotEval]) -> Float[np.ndarray, " items"]:
-    return np.ma.masked_invalid([concept.entropy for concept in concepts]).mean(0).filled(np.nan)
-
-
-def _ambiguity_bins(
-    label: SlotEval, edges: Sequence[int | float] | None
-) -> dict[str, Bool[np.ndarray, " items"]]:
+def _ambiguity_bins(label: SlotEval, edges: Sequence[float] | None) -> Subsets:
+    """Divides the items by the entropy of their label's votes."""
     if np.isnan(label.entropy).all():
         return {}
     if edges is None:
@@ -268,6 +204,23 @@ def _ambiguity_bins(
         )
         for low, high in zip(lows, highs, strict=True)
     }
+
+
+def _slices(meta: Sequence[object], by: str) -> Subsets:
+    """Divides the items by a field of their meta, commonest first. The rarest share one slice."""
+    fields = [entry if isinstance(entry, Mapping) else {"meta": entry} for entry in meta]
+    names = dict.fromkeys(name for entry in fields for name in entry if entry[name] is not None)
+    # A column that was nested in a file comes with its parents' names.
+    wanted = [n for n in names if column_key(by) in map(column_key, (n, n.rpartition(".")[2]))]
+    if not wanted:
+        known = f" Their meta has {listed(names)}." if names else ""
+        raise CredalError(f"--by: the items have no column, or field of meta, named {by!r}.{known}")
+    values = np.array([as_text(x.get(wanted[0])).strip() or "(empty)" for x in fields], object)
+    common = [value for value, _ in collections.Counter(values.tolist()).most_common()]
+    found = {value: values == value for value in common[:_MOST_SLICES]}
+    if rest := common[_MOST_SLICES:]:
+        found[f"({len(rest)} rarer values)"] = ~np.any(list(found.values()), axis=0)
+    return found
 
 
 def _ceiling(slots: Sequence[SlotEval]) -> Ceiling:

@@ -1,7 +1,7 @@
-"""Point estimates with 95% confidence intervals that count units of evidence."""
+"""Computes point estimates with 95% confidence intervals that count units of evidence."""
 
 import dataclasses
-import warnings
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -10,15 +10,18 @@ from jaxtyping import Float, Int
 from scipy import stats
 
 from credal_jax.decisions.bounds import rate_interval
-from credal_jax.encoders.features import Indices
 from credal_jax.evaluation.metrics import UndefinedError
 
-# An interval from the few resamples in which a figure is defined would be too narrow.
-_LEAST_DEFINED = 0.9
+# A bootstrap interval would be too narrow with fewer units than this, or if the figure were
+# defined in a smaller share of the resamples.
+_FEWEST_UNITS, _LEAST_DEFINED = 10, 0.9
 
 Key = TypeVar("Key", bound=Hashable)
+Rows = Int[np.ndarray, " _rows"]
 # Each item's unit of evidence, as a name or a number.
 Units = Sequence[str] | Int[np.ndarray, " items"]
+# From the positions of some items to a value and the number of observations behind it.
+Measure = Callable[[Rows], tuple[float, int]]
 
 
 class Figure(NamedTuple):
@@ -40,20 +43,18 @@ class Figure(NamedTuple):
         return f"{self.value:.3f}{interval}"
 
 
-# From the positions of some items to a value and the number of observations behind it.
-Measure = Callable[[Indices], tuple[float, int]]
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Rate:
-    """A measure that is `sum(events) / sum(trials)`, and so needs no bootstrap."""
+    """A measure that is `sum(events) / sum(trials)`, and so has an exact interval."""
 
-    measure: Measure
     events: Float[np.ndarray, " items"]
     trials: Float[np.ndarray, " items"]
+    reason: str = "no items"
 
-    def __call__(self, rows: Indices) -> tuple[float, int]:
-        return self.measure(rows)
+    def __call__(self, rows: Rows) -> tuple[float, int]:
+        if not (trials := self.trials[rows].sum()):
+            raise UndefinedError(self.reason)
+        return float(self.events[rows].sum() / trials), math.ceil(trials - 1e-6)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,13 +68,11 @@ class Distance:
     measure: Measure
     deviation: Measure
 
-    def __call__(self, rows: Indices) -> tuple[float, int]:
+    def __call__(self, rows: Rows) -> tuple[float, int]:
         return self.measure(rows)
 
 
-def fisher_interval(
-    correlation: float, count: int | float
-) -> tuple[float, float] | tuple[None, None]:
+def fisher_interval(correlation: float, count: float) -> tuple[float, float] | tuple[None, None]:
     """Returns Fisher's z interval for `count` independent observations."""
     if count <= 3:
         return None, None
@@ -84,27 +83,29 @@ def fisher_interval(
 
 def estimate(measures: Mapping[Key, Measure], units: Units, resamples: int) -> dict[Key, Figure]:
     """Computes each measure on all items, with an interval unless `resamples` is under 2."""
-    figures = {key: _point_estimate(measure, len(units)) for key, measure in measures.items()}
-    if resamples < 2:
-        return figures
-    unit_numbers, resampled = np.unique(units, return_inverse=True)[1], {}
+    figures = {key: _figure(measure, np.arange(len(units))) for key, measure in measures.items()}
+    unit_of, resampled = np.unique(units, return_inverse=True)[1], {}
     for key, measure in measures.items():
-        if figures[key].value is None:
+        if figures[key].value is None or resamples < 2:
             continue
         if isinstance(measure, Rate):
-            ends = rate_interval(measure.events, measure.trials, unit_numbers)
+            ends = rate_interval(measure.events, measure.trials, unit_of)
             figures[key] = _holding_estimate(figures[key], *ends)
-        else:
+        elif unit_of.max() + 1 >= _FEWEST_UNITS:
             resampled[key] = measure.deviation if isinstance(measure, Distance) else measure
     for key, draws in resample(resampled, units, resamples).items():
-        attach = _with_margin if isinstance(measures[key], Distance) else with_interval
-        figures[key] = attach(figures[key], draws)
+        if isinstance(measures[key], Distance):
+            margin = np.percentile(draws, 95)
+            ends = np.clip(figures[key].value + np.array([-margin, margin]), 0, 1)
+            figures[key] = _holding_estimate(figures[key], *ends)
+        else:
+            figures[key] = with_interval(figures[key], draws)
     return figures
 
 
-def _point_estimate(measure: Measure, items: int) -> Figure:
+def _figure(measure: Measure, rows: Rows) -> Figure:
     try:
-        value, count = measure(np.arange(items))
+        value, count = measure(rows)
     except UndefinedError as reason:
         return Figure(None, reason=str(reason))
     return Figure(value, n=count)
@@ -117,13 +118,6 @@ def with_interval(figure: Figure, draws: Float[np.ndarray, " resamples"]) -> Fig
     return _holding_estimate(figure, *np.nanpercentile(draws, [2.5, 97.5]))
 
 
-def _with_margin(figure: Figure, deviations: Float[np.ndarray, " resamples"]) -> Figure:
-    if figure.value is None or np.isfinite(deviations).mean() < _LEAST_DEFINED:
-        return figure
-    margin = np.nanpercentile(deviations, 95)
-    return _holding_estimate(figure, *np.clip([figure.value - margin, figure.value + margin], 0, 1))
-
-
 def _holding_estimate(figure: Figure, low: float, high: float) -> Figure:
     ends = [x for x in (low, figure.value, high) if x is not None]
     return figure._replace(low=float(min(ends)), high=float(max(ends)))
@@ -132,34 +126,13 @@ def _holding_estimate(figure: Figure, low: float, high: float) -> Figure:
 def resample(
     measures: Mapping[Key, Measure], units: Units, resamples: int
 ) -> dict[Key, Float[np.ndarray, " resamples"]]:
-    """Computes each measure on the same cluster bootstrap; nothing with fewer than two units."""
-    _, unit_of, sizes = np.unique(units, return_inverse=True, return_counts=True)
-    if resamples < 2 or len(sizes) < 2 or not measures:
+    """Computes each measure on the same cluster bootstrap, with NaN where it is undefined."""
+    names, unit_of = np.unique(units, return_inverse=True)
+    if resamples < 2 or len(names) < 2 or not measures:
         return {}
-    by_unit, starts = np.argsort(unit_of, kind="stable"), sizes.cumsum() - sizes
-
-    def on_units(drawn: Int[np.ndarray, " units"]) -> list[float]:
-        counts = sizes[drawn]
-        offsets = np.repeat(starts[drawn] - (counts.cumsum() - counts), counts)
-        rows = by_unit[offsets + np.arange(counts.sum())]
-        return [_or_nan(measure, rows) for measure in measures.values()]
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", stats.DegenerateDataWarning)
-        draws = stats.bootstrap(
-            (np.arange(len(sizes)),),
-            on_units,
-            n_resamples=resamples,
-            batch=50,
-            vectorized=False,
-            method="percentile",
-            rng=np.random.default_rng(0),
-        ).bootstrap_distribution
-    return dict(zip(measures, draws, strict=True))
-
-
-def _or_nan(measure: Measure, rows: Indices) -> float:
-    try:
-        return measure(rows)[0]
-    except UndefinedError:
-        return np.nan
+    generator, draws = np.random.default_rng(0), []
+    for _ in range(resamples):
+        drawn = np.bincount(generator.integers(len(names), size=len(names)), minlength=len(names))
+        rows = np.repeat(np.arange(len(unit_of)), drawn[unit_of])
+        draws.append([_figure(measure, rows).value for measure in measures.values()])
+    return dict(zip(measures, np.array(draws, float).T, strict=True))

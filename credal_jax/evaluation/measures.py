@@ -1,20 +1,27 @@
-"""The measures of an evaluation. Each uses the items on which all of its inputs are known."""
+"""Defines the figures of an evaluation. Each uses the items on which all its inputs are known.
 
-from collections.abc import Callable, Sequence
+To add a figure, give it a line in one of the dictionaries here, and a title in `result.TITLES`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
+from credal_jax.data.scales import shares_below
+from credal_jax.decisions import coverage
 from credal_jax.decisions.actions import ACTIONS
-from credal_jax.decisions.policy import is_critical
-from credal_jax.encoders.features import Indices
-from credal_jax.evaluation import metrics, selective
-from credal_jax.evaluation.intervals import Distance, Measure, Rate
-from credal_jax.evaluation.outputs import SlotEval
-from credal_jax.evaluation.truth import errors_of
+from credal_jax.evaluation import metrics
+from credal_jax.evaluation.alignment import Details, SlotEval, row_error
+from credal_jax.evaluation.constant import constant_answers
+from credal_jax.evaluation.intervals import Distance, Figure, Measure, Rate, Rows
+from credal_jax.evaluation.metrics import auroc, mean, spearman
+from credal_jax.evaluation.selective import weighted_curve
 
 # NaN where it is not known.
 PerItem = Float[np.ndarray, "items *slots"]
+Where = Shaped[np.ndarray, " items"] | bool
+Measures = dict[str, Measure]
 
 _WHY_ABSENT = {
     "error": "no item has both votes and a prediction for this",
@@ -23,51 +30,44 @@ _WHY_ABSENT = {
 }
 
 
-def measure_of(
-    statistic: Callable[..., float],
-    where: Bool[np.ndarray, " items"] | bool = True,
-    **inputs: PerItem,
-) -> Measure:
-    """Applies `statistic` to the named inputs. Inputs with an axis of slots are pooled over it."""
-    known = _known(where, *inputs.values())
+def _why_absent(inputs: Mapping[str, PerItem]) -> str | None:
+    """Says which input no item has, if there is one. Missing votes come first."""
     absent = [name for name, values in inputs.items() if not np.isfinite(values).any()]
-    absent.sort(key=lambda name: name not in _WHY_ABSENT)
+    name = min(absent, key=lambda name: name not in _WHY_ABSENT, default=None)
+    return name and _WHY_ABSENT.get(name, f"the predictions have no {name}")
 
-    def measure(rows: Indices) -> tuple[float, int]:
-        if absent:
-            raise metrics.UndefinedError(
-                _WHY_ABSENT.get(absent[0], f"the predictions have no {absent[0]}")
-            )
+
+def measure_of(statistic: Callable[..., float], where: Where = True, **inputs: PerItem) -> Measure:
+    """Applies `statistic` to the named inputs. Inputs with an axis of slots are pooled over it."""
+    known, reason = np.isfinite([*inputs.values()]).all(0) & where, _why_absent(inputs)
+
+    def measure(rows: Rows) -> tuple[float, int]:
+        if reason:
+            raise metrics.UndefinedError(reason)
         kept = known[rows]
         return statistic(*(values[rows][kept] for values in inputs.values())), int(kept.sum())
 
     return measure
 
 
-def rate_of(
-    event: Callable[..., PerItem] = np.asarray,
-    where: Bool[np.ndarray, " items"] | bool = True,
-    **inputs: PerItem,
-) -> Rate:
-    """Measures how often `event` of the named inputs is 1. By default the input is the event."""
-    known = _known(where, *inputs.values())
-    events = np.where(known, event(*inputs.values()), 0.0)
-    by_item = (x.sum(tuple(range(1, x.ndim)), float) for x in (events, known))
-    return Rate(measure_of(lambda *kept: metrics.mean(event(*kept)), where, **inputs), *by_item)
+def rate_of(where: Where = True, **inputs: PerItem) -> Rate:
+    """Measures the mean of the first input, weighted by `where`, if the other inputs are known."""
+    trials = np.nan_to_num(1.0 * np.isfinite([*inputs.values()]).all(0) * where)
+    events = np.nan_to_num(next(iter(inputs.values()))) * trials
+    events, trials = (x.sum(tuple(range(1, x.ndim))) for x in (events, trials))
+    return Rate(events, trials, _why_absent(inputs) or "no items")
 
 
-def accuracy_of(where: Bool[np.ndarray, " items"] | bool = True, **error: PerItem) -> Rate:
-    return rate_of(lambda wrong: 1 - wrong, where, **error)
+def accuracy_of(where: Where = True, **error: PerItem) -> Rate:
+    return rate_of(where, **{name: 1 - values for name, values in error.items()})
 
 
 def calibration_error_of(**inputs: Float[np.ndarray, " items"]) -> Distance:
     """Takes the stated probabilities and then the events, each under its name."""
     stated, events = inputs.values()
-    known = _known(True, stated, events)
-    bins = np.zeros(len(known), int)
-    bins[known] = metrics.equal_mass_bins(stated[known])
+    known, bins = np.isfinite(stated + events), metrics.equal_mass_bins(stated + 0 * events)
 
-    def gaps(rows: Indices) -> Float[np.ndarray, " bins"]:
+    def gaps(rows: Rows) -> Float[np.ndarray, " bins"]:
         rows = rows[known[rows]]
         totals = np.bincount(bins[rows], stated[rows] - events[rows], bins.max() + 1)
         return totals / max(len(rows), 1)
@@ -79,175 +79,205 @@ def calibration_error_of(**inputs: Float[np.ndarray, " items"]) -> Distance:
     )
 
 
-def _known(
-    where: Bool[np.ndarray, " items"] | bool, *inputs: PerItem
-) -> Bool[np.ndarray, "items *slots"]:
-    return np.asarray(np.isfinite(inputs).all(0) & where)
+def f1_of(tallies: Float[np.ndarray, "4 items classes"]) -> Measure:
+    """Measures the mean F1 of the classes that have or get any item, from `SlotEval.tallies`."""
+    tallies, involved = np.ascontiguousarray(tallies), tallies.any((0, 2))
 
-
-def error_auroc(scores: PerItem, errors: PerItem) -> float:
-    return metrics.auroc(scores, errors > 0)
-
-
-def action_balance(actions: Shaped[np.ndarray, " items"]) -> Measure:
-    """Measures how evenly the four actions are used, among the items that have one."""
-    chosen = actions[:, None] == np.array(ACTIONS)
-
-    def balance(indices: PerItem) -> float:
-        return metrics.balance(np.bincount(indices.astype(int), minlength=len(ACTIONS)))
-
-    return measure_of(balance, action=np.where(chosen.any(-1), chosen.argmax(-1), np.nan))
-
-
-def trust_measures(
-    error: PerItem, trusted: PerItem, where: Bool[np.ndarray, " items"] | bool = True
-) -> dict[str, Measure]:
-    return {
-        "trusted_share": rate_of(where=where, action=trusted),
-        "trusted_error": rate_of(where=(trusted == 1) & where, error=error),
-    }
-
-
-def error_aurocs(
-    label: SlotEval, where: Bool[np.ndarray, " items"] | bool = True
-) -> dict[str, Measure]:
-    """Measures how well each score detects errors."""
-    return {
-        "auroc_epistemic": measure_of(
-            error_auroc, where, epistemic=label.epistemic, error=label.error
-        ),
-        "auroc_max_probability": measure_of(
-            error_auroc, where, probabilities=-label.probabilities.max(-1), error=label.error
-        ),
-    }
-
-
-def label_measures(label: SlotEval, entropy: PerItem) -> dict[str, Measure]:
-    """`entropy` is the label's, or with no label the concepts' mean."""
-    error, epistemic, aleatoric = label.error, label.epistemic, label.aleatoric
-    votes = np.where(label.leading.any(-1), label.votes.sum(-1), np.nan)
-    commonest = label.right[:, label.right.sum(0).argmax()].astype(float)
-    covered = (label.label_set * label.leading).max(-1)
-    # The mean of |p - onehot(vote)|^2 over an item's votes, which then weighs as its votes do.
-    p, q = label.probabilities, label.shares
-    brier = ((p - q) ** 2).sum(-1) + 1 - (q**2).sum(-1)
-    exact = errors_of(label.choice, label.leading)
-    return {
-        "accuracy": accuracy_of(error=error),
-        **({"exact_accuracy": accuracy_of(error=exact)} if label.tolerance else {}),
-        "majority_baseline": rate_of(lambda _, x: x, votes=votes, commonest=commonest),
-        "macro_f1": f1_of(label),
-        "concept_path_accuracy": accuracy_of(
-            label_from_concepts=errors_of(label.concept_choice, label.right)
-        ),
-        "concept_share": measure_of(metrics.mean, concept_share=label.concept_share),
-        "brier": measure_of(metrics.weighted_mean, probabilities=brier, votes=votes),
-        "calibration_error": calibration_error_of(probabilities=label.confidence, error=1 - exact),
-        "rho_aleatoric_entropy": measure_of(metrics.spearman, aleatoric=aleatoric, entropy=entropy),
-        "rho_epistemic_aleatoric": measure_of(
-            metrics.spearman, epistemic=epistemic, aleatoric=aleatoric
-        ),
-        "rho_epistemic_entropy": measure_of(metrics.spearman, epistemic=epistemic, entropy=entropy),
-        "rho_epistemic_error": measure_of(metrics.spearman, epistemic=epistemic, error=error),
-        **error_aurocs(label),
-        "auroc_risk": measure_of(error_auroc, risk=label.risk, error=error),
-        "auroc_epistemic_unanimous": measure_of(
-            lambda scores, errors, _: error_auroc(scores, errors),
-            entropy == 0,
-            epistemic=epistemic,
-            error=error,
-            entropy=entropy,
-        ),
-        "risk_calibration_error": calibration_error_of(risk=label.risk, error=error),
-        "label_set_coverage": rate_of(lambda _, x: x, votes=votes, label_set=covered),
-        "label_set_size": measure_of(metrics.mean, label_set=label.label_set.sum(-1)),
-        "bound_width": measure_of(metrics.mean, bounds=label.width),
-    }
-
-
-def class_measures(label: SlotEval, k: int, trusted: PerItem) -> dict[str, Measure]:
-    """Measures one class, on the items that have one majority class."""
-    in_class, error = label.majority == k, label.error
-    return {
-        "recall": accuracy_of(in_class, error=error),
-        "precision": accuracy_of((label.choice == k) & (label.majority >= 0), error=error),
-        "f1": f1_of(label, k),
-        "caught": rate_of(lambda wrong, x: (1 - wrong) * x, in_class, error=error, action=trusted),
-        "label_set_coverage": rate_of(where=in_class, label_set=label.label_set[:, k]),
-        "let_through": rate_of(np.multiply, in_class, error=error, action=trusted),
-    }
-
-
-def f1_of(label: SlotEval, k: int | None = None) -> Measure:
-    """Measures the F1 of class k, or else its mean over the classes that have or get any item."""
-    known = (label.majority >= 0) & np.isfinite(label.error)
-    if k is not None:
-        known &= (label.majority == k) | (label.choice == k)
-
-    def measure(rows: Indices) -> tuple[float, int]:
-        if not (rows := rows[known[rows]]).size:
-            raise metrics.UndefinedError("no item has or gets this class")
-        sides, size = (label.majority[rows], label.choice[rows]), len(label.classes)
-        counts = np.array([np.bincount(side, minlength=size) for side in sides])
-        right = np.array([np.bincount(side, 1 - label.error[rows], size) for side in sides])
-        recall, precision = right / np.maximum(counts, 1)
-        f1 = 2 * precision * recall / np.maximum(precision + recall, 1e-12)
-        return float(f1[counts.any(0)].mean() if k is None else f1[k]), len(rows)
+    def measure(rows: Rows) -> tuple[float, int]:
+        counts = np.bincount(rows, minlength=len(involved))
+        recalled, true, correct, predicted = counts @ tallies
+        if not (used := true + predicted > 0).any():
+            raise metrics.UndefinedError("no item has or gets such a class")
+        recall, precision = recalled / true.clip(1e-12), correct / predicted.clip(1e-12)
+        f1 = 2 * precision * recall / (precision + recall).clip(1e-12)
+        return float(f1[used].mean()), int(counts @ involved)
 
     return measure
 
 
-def concept_measures(concepts: Sequence[SlotEval], items: int) -> dict[str, Measure]:
+def action_balance(actions: Shaped[np.ndarray, " items"]) -> Measure:
+    """Measures how evenly the four actions are used, among the items that have one."""
+    index = np.select([actions == action for action in ACTIONS], [0.0, 1.0, 2.0, 3.0], np.nan)
+    return measure_of(lambda x: metrics.balance(np.bincount(x.astype(int), None, 4)), action=index)
+
+
+def overall_measures(details: Details) -> Measures:
+    """Measures whole rows: by their label, or with no label by all their concepts."""
+    label, error, entropy = details.label, details.error, details.entropy
+    epistemic, aleatoric = label.epistemic, label.aleatoric
+    votes = np.where(label.votes.any(-1), label.votes.sum(-1), np.nan)
+    brier = label.brier_parts.sum(0)
+    exact = (label.truth * label.label).sum(-1)
+    constant = row_error(list(constant_answers(details.answers).values()))
+    from_concepts = (label.truth * label.accepted(label.label_from_concepts)).sum(-1)
+    concepts = concept_measures(list(details.concepts.values()), len(error))
+    return {
+        **trust_measures(details),
+        "accuracy": accuracy_of(error=error),
+        **({"exact_accuracy": rate_of(error=exact)} if label.tolerance else {}),
+        "majority_baseline": accuracy_of(error=constant),
+        "macro_f1": f1_of(label.tallies),
+        **set_measures(details),
+        **rating_measures(label),
+        **{f"concept_{name}": measure for name, measure in concepts.items()},
+        "concept_path_accuracy": rate_of(label_from_concepts=from_concepts),
+        "concept_share": measure_of(mean, concept_share=label.concept_share),
+        "brier": measure_of(lambda x, n: mean(x * n) / mean(n), probabilities=brier, votes=votes),
+        **reducible_measures(details),
+        "calibration_error": calibration_error_of(probabilities=label.confidence, error=exact),
+        "rho_aleatoric_entropy": measure_of(spearman, aleatoric=aleatoric, entropy=entropy),
+        "rho_epistemic_aleatoric": measure_of(spearman, epistemic=epistemic, aleatoric=aleatoric),
+        "rho_epistemic_entropy": measure_of(spearman, epistemic=epistemic, entropy=entropy),
+        "rho_epistemic_error": measure_of(spearman, epistemic=epistemic, error=error),
+        **error_aurocs(details),
+        "auroc_risk": measure_of(auroc, risk=label.risk, error=error),
+        "auroc_epistemic_unanimous": error_aurocs(details, entropy == 0)["auroc_epistemic"],
+        "risk_calibration_error": calibration_error_of(risk=label.risk, error=error),
+        "label_set_coverage": rate_of(
+            label_set=(label.label_set * label.truth).sum(-1), votes=votes
+        ),
+        "label_set_size": measure_of(mean, label_set=label.label_set.sum(-1)),
+        "bound_width": measure_of(mean, bounds=label.width),
+        "quadrant_balance": action_balance(details.action),
+    }
+
+
+def trust_measures(details: Details, where: Where = True) -> Measures:
+    return {
+        "trusted_share": rate_of(where, action=details.trusted),
+        "trusted_error": rate_of(where * details.trusted, error=details.error),
+    }
+
+
+def error_aurocs(details: Details, where: Where = True) -> Measures:
+    """Measures how well each score detects errors."""
+    label, error = details.label, details.error
+    doubt = -label.probabilities.max(-1)
+    return {
+        "auroc_epistemic": measure_of(auroc, where, epistemic=label.epistemic, error=error),
+        "auroc_max_probability": measure_of(auroc, where, probabilities=doubt, error=error),
+    }
+
+
+def reducible_measures(details: Details, where: Where = True) -> Measures:
+    """Divides the Brier score between the model and the annotators, summed over a row's slots."""
+    (distance, disagreement), predicted = details.brier_parts, details.label.reducible
+    return {
+        "mean_reducible": measure_of(mean, where & np.isfinite(distance), reducible=predicted),
+        "measured_reducible": measure_of(mean, where, probabilities=distance),
+        "disagreement": measure_of(mean, where, probabilities=disagreement),
+    }
+
+
+def subset_measures(details: Details, inside: Bool[np.ndarray, " items"]) -> Measures:
+    """Measures a subset's share of the items, its accuracy and its mean vote entropy."""
+    return {
+        "share": rate_of(inside=inside.astype(float)),
+        "accuracy": accuracy_of(inside, error=details.error),
+        "entropy": measure_of(mean, inside, entropy=details.entropy),
+    }
+
+
+def set_measures(details: Details) -> Measures:
+    """Measures the predicted sets of labels, and the commonest set as a constant answer."""
+    if not (slots := {name: slot for name, slot in details.concepts.items() if slot.in_set}):
+        return {}
+    found: Measures = {}
+    macro = "set_macro_f1" if details.label.votes.any() else "macro_f1"
+    for prefix, answers in {"": slots, "constant_": constant_answers(slots)}.items():
+        tallies = np.stack([slot.tallies[..., 1] for slot in answers.values()], -1)
+        found[f"{prefix}exact_match"] = accuracy_of(error=row_error(list(answers.values())))
+        found[f"{prefix}micro_f1"] = f1_of(tallies.sum(-1, keepdims=True))
+        found["constant_macro_f1" if prefix else macro] = f1_of(tallies)
+    return found
+
+
+def precision_and_recall(slot: SlotEval, k: int) -> Measures:
+    """Measures class k. An item whose votes are tied belongs in equal parts to the tied classes."""
+    recalled, true, correct, predicted = slot.tallies[..., k]
+    return {
+        "recall": Rate(recalled, true),
+        "precision": Rate(correct, predicted),
+        "f1": f1_of(slot.tallies[..., k : k + 1]),
+    }
+
+
+def class_measures(details: Details, k: int) -> Measures:
+    label, trusted = details.label, details.trusted
+    in_class, right = label.truth[:, k], label.accepted(label.label)[:, k]
+    return precision_and_recall(label, k) | {
+        "caught": rate_of(in_class, action=trusted * right),
+        "label_set_coverage": rate_of(in_class, label_set=label.label_set[:, k]),
+        "let_through": rate_of(in_class, action=trusted * (1 - right)),
+    }
+
+
+def concept_measures(concepts: Sequence[SlotEval], items: int) -> Measures:
     """Pools all annotated pairs of an item and one of `concepts`."""
-
-    def stacked(field: str) -> PerItem:
-        return np.array([getattr(one, field) for one in concepts]).reshape(-1, items).T
-
-    error, entropy = stacked("error"), stacked("entropy")
-    epistemic, aleatoric = stacked("epistemic"), stacked("aleatoric")
+    error, entropy, epistemic, aleatoric = (
+        np.array([getattr(one, field) for one in concepts]).reshape(-1, items).T
+        for field in ("error", "entropy", "epistemic", "aleatoric")
+    )
     return {
         "accuracy": accuracy_of(error=error),
-        "rho_aleatoric_entropy": measure_of(metrics.spearman, aleatoric=aleatoric, entropy=entropy),
-        "auroc_epistemic": measure_of(error_auroc, epistemic=epistemic, error=error),
+        "rho_aleatoric_entropy": measure_of(spearman, aleatoric=aleatoric, entropy=entropy),
+        "auroc_epistemic": measure_of(auroc, epistemic=epistemic, error=error),
     }
 
 
-def subset_measures(error: PerItem, inside: Bool[np.ndarray, " items"]) -> dict[str, Measure]:
-    """Measures a subset's share of the items, and its accuracy."""
-
-    def share(rows: Indices) -> tuple[float, int]:
-        return metrics.mean(inside[rows]), int(inside[rows].sum())
-
+def rating_measures(slot: SlotEval) -> Measures:
+    """Compares an ordered slot's rating and probabilities with its votes."""
+    if not slot.scale:
+        return {}
+    # Rounding makes equal means tie.
+    rating, voted = slot.predicted_rating, slot.mean_value(slot.votes).round(9)
+    (p, widths), (q, _) = (shares_below(x, slot.scale) for x in (slot.probabilities, slot.votes))
+    distance = np.abs(p - q) @ widths + 0 * slot.probabilities.sum(-1)
     return {
-        "share": Rate(share, inside.astype(float), np.ones(len(inside))),
-        "accuracy": accuracy_of(inside, error=error),
+        "mean_absolute_error": measure_of(
+            lambda a, b: mean(abs(a - b)), rating=rating, votes=voted
+        ),
+        "rank_correlation": measure_of(spearman, rating=rating, votes=voted),
+        "wasserstein_distance": measure_of(mean, np.isfinite(voted), probabilities=distance),
     }
 
 
-def critical_measures(label: SlotEval, critical: list[int], trusted: PerItem) -> dict[str, Measure]:
+def critical_measures(details: Details, critical: list[int]) -> Measures:
     """Measures the critical items that get a safe label, and selective prediction by each score."""
-    critical_rows = is_critical(label.leading, critical)
-    missed = np.where(
-        np.isnan(label.error), np.nan, critical_rows & ~np.isin(label.choice, critical)
-    )
+    label, trusted = details.label, details.trusted
+    is_critical, safe = label.truth[:, critical].sum(-1), 1 - label.label[:, critical].sum(-1)
 
-    def area(scores: PerItem, events: PerItem, misses: PerItem) -> float:
-        if not events.any():
+    def area(scores: PerItem, at_risk: PerItem, missed: PerItem) -> float:
+        if not at_risk.any():
             raise metrics.UndefinedError("no item is of a critical class")
-        return selective.selective_curve(scores, events > 0, misses == 0).area
+        return weighted_curve(scores, at_risk, missed).area
 
     def deferring(**score: PerItem) -> Measure:
-        return measure_of(area, **score, votes=critical_rows.astype(float), error=missed)
+        return measure_of(area, **score, votes=is_critical, error=is_critical * safe)
 
+    doubt, probability = label.epistemic_by_class[:, critical], label.probabilities[:, critical]
     return {
-        "critical_missed": rate_of(where=critical_rows, error=missed),
-        "critical_missed_and_trusted": rate_of(
-            np.multiply, critical_rows, error=missed, action=trusted
-        ),
-        "critical_deferred": rate_of(where=critical_rows, action=1 - trusted),
-        "critical_ausc_by_class": deferring(epistemic_by_class=label.by_class[:, critical].max(-1)),
+        "critical_missed": rate_of(is_critical, error=safe),
+        "critical_missed_and_trusted": rate_of(is_critical, action=safe * trusted, error=safe),
+        "critical_deferred": rate_of(is_critical, action=1 - trusted),
+        "critical_ausc_by_class": deferring(epistemic_by_class=doubt.max(-1)),
         "critical_ausc_epistemic": deferring(epistemic=label.epistemic),
-        "critical_ausc_probability": deferring(
-            probabilities=label.probabilities[:, critical].sum(-1)
-        ),
+        "critical_ausc_probability": deferring(probabilities=probability.sum(-1)),
     }
+
+
+def bound_coverage(label: SlotEval, units: Int[np.ndarray, " items"]) -> Figure:
+    """Estimates how often the likeliest classes' bounds hold the annotators' true share."""
+    inputs = {"bounds": label.width + label.confidence, "entropy": label.entropy}
+    if not (rows := np.flatnonzero(np.isfinite([*inputs.values()]).all(0))).size:
+        return Figure(None, reason=_why_absent(inputs) or "no items")
+    rows = rows[coverage.most_informative(label.votes[rows], label.exact[rows])]
+    p = label.probabilities[rows]
+    truth = coverage.true_share_draws(coverage.Shares.of(p, label.votes[rows], label.exact[rows]))
+    top = coverage.likeliest(p, coverage.COUNTED_CLASSES)
+    lower, upper = (np.take_along_axis(x[rows], top, -1) for x in (label.lower, label.upper))
+    held = ((lower <= truth) & (truth <= upper)).mean(-1)
+    # What the votes leave open about these items, and the sampling of their units of evidence.
+    by_unit = np.bincount(units[rows], held.mean(0) - held.mean()) / len(rows)
+    value, reach = float(held.mean()), 1.96 * float(np.sqrt(held.mean(1).var() + by_unit @ by_unit))
+    return Figure(value, max(value - reach, 0.0), min(value + reach, 1.0), len(rows))

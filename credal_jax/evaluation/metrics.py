@@ -1,8 +1,10 @@
-"""Statistics of arrays. One that is undefined raises an error that says why."""
+"""Computes statistics of arrays. One that is undefined raises an error that says why."""
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
-from scipy import stats
+from scipy import special, stats
+
+from credal_jax.data.table import shows_ambiguity
 
 
 class UndefinedError(Exception):
@@ -15,10 +17,27 @@ def mean(values: Shaped[np.ndarray, " items"]) -> float:
     return float(np.mean(values))
 
 
-def weighted_mean(
-    values: Float[np.ndarray, " items"], weights: Float[np.ndarray, " items"]
-) -> float:
-    return mean(values * weights) / mean(weights)
+def normalised(
+    weights: Shaped[np.ndarray, "*batch classes"],
+) -> Float[np.ndarray, "*batch classes"]:
+    """Returns each class's share of the weight, in double precision; NaN where there is none."""
+    totals = weights.sum(-1, keepdims=True, dtype=float)
+    return np.asarray(weights / np.where(totals > 0, totals, np.nan))
+
+
+def observed_entropy(
+    votes: Float[np.ndarray, "*batch classes"], exact: Bool[np.ndarray, "*batch"]
+) -> Float[np.ndarray, "*batch"]:
+    """Returns the votes' entropy, or NaN under two votes. Rounding makes equal patterns tie."""
+    entropy = special.entr(normalised(votes)).sum(-1).round(6)
+    return np.where(shows_ambiguity(votes, exact), entropy, np.nan)
+
+
+def errors_of(
+    choice: Int[np.ndarray, " items"], right: Bool[np.ndarray, "items classes"]
+) -> Float[np.ndarray, " items"]:
+    """Returns 1 where the choice is not among the right answers; NaN where none is known."""
+    return np.where(right.any(-1), ~right[np.arange(len(choice)), choice], np.nan)
 
 
 def spearman(a: Shaped[np.ndarray, " items"], b: Shaped[np.ndarray, " items"]) -> float:
@@ -31,15 +50,17 @@ def spearman(a: Shaped[np.ndarray, " items"], b: Shaped[np.ndarray, " items"]) -
     return float(np.corrcoef(stats.rankdata(a), stats.rankdata(b))[0, 1])
 
 
-def auroc(scores: Shaped[np.ndarray, " items"], events: Bool[np.ndarray, " items"]) -> float:
-    """Returns the probability that a positive item outscores a negative one; ties count half."""
-    if not len(events):
-        raise UndefinedError("no items")
-    if events.all() or not events.any():
-        raise UndefinedError(f"{'every' if events.any() else 'no'} prediction is wrong")
-    # Mann-Whitney's U counts the same pairs, and is several times quicker in a bootstrap.
-    test = stats.mannwhitneyu(scores[events], scores[~events], method="asymptotic")
-    return float(test.statistic / (events.sum() * (~events).sum()))
+def auroc(scores: Shaped[np.ndarray, " items"], events: Shaped[np.ndarray, " items"]) -> float:
+    """Returns the probability that a positive item outscores a negative one; ties count half.
+
+    An event of 0.5 makes its item half positive and half negative.
+    """
+    if (rate := mean(events)) in (0, 1):
+        raise UndefinedError(f"{'every' if rate else 'no'} prediction is wrong")
+    # Mann-Whitney's U, which is several times quicker than a ROC curve in a bootstrap.
+    positives = rate * len(events)
+    pairs = (stats.rankdata(scores) - 0.5) @ events - positives**2 / 2
+    return float(pairs / (positives * (len(events) - positives)))
 
 
 def calibration_error(
@@ -55,8 +76,9 @@ def calibration_error(
 def equal_mass_bins(
     values: Float[np.ndarray, " items"], bins: int = 10
 ) -> Int[np.ndarray, " items"]:
-    """Numbers each value's bin. Ties share a bin, so the order of the rows does not matter."""
-    return ((stats.rankdata(values, method="min") - 1) * bins // max(len(values), 1)).astype(int)
+    """Numbers each value's bin, with -1 for NaN. Ties share a bin, whatever the rows' order."""
+    ranks = stats.rankdata(values, method="min", nan_policy="omit") - 1
+    return np.nan_to_num(ranks * bins // np.isfinite(values).sum().clip(1), nan=-1).astype(int)
 
 
 def balance(counts: Shaped[np.ndarray, " cells"]) -> float:

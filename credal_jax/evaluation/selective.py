@@ -1,15 +1,14 @@
-"""Evaluating uncertainty scores by selective prediction of critical classes, and by label noise."""
+"""Evaluates uncertainty scores by selective prediction of critical classes, and by label noise."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 from numpy.typing import ArrayLike
 
-from credal_jax.encoders.features import Indices
 from credal_jax.errors import CredalError
-from credal_jax.evaluation.intervals import Figure, Measure, estimate
+from credal_jax.evaluation.intervals import Figure, Measure, Rows, estimate
 from credal_jax.evaluation.metrics import among_lowest
 
 __all__ = [
@@ -77,10 +76,20 @@ def selective_curve(
         )
     if levels.ndim != 1 or not ((levels >= 0) & (levels <= 1)).all():
         raise CredalError("coverage must be a list of shares from 0 to 1.")
-    kept = np.ceil(levels * len(values) - 1e-9)
-    at_risk, missed = (among_lowest(values, x, kept) for x in (actual, actual & ~predicted))
+    return weighted_curve(values, actual, actual & ~predicted, levels)
+
+
+def weighted_curve(
+    scores: Float[np.ndarray, " items"],
+    critical: Shaped[np.ndarray, " items"],
+    missed: Shaped[np.ndarray, " items"],
+    levels: Float[np.ndarray, " levels"] = _COVERAGES,
+) -> SelectiveCurve:
+    """Computes `selective_curve` from how far each item is critical, and how far it is missed."""
+    kept, total = np.ceil(levels * len(scores) - 1e-9), critical.sum()
+    at_risk, missed = (among_lowest(scores, x, kept) for x in (critical, missed))
     rate = np.divide(missed, at_risk, out=np.zeros_like(missed), where=at_risk > 0)
-    return SelectiveCurve(levels, rate, (actual.sum() - at_risk) / max(actual.sum(), 1))
+    return SelectiveCurve(levels, rate, (total - at_risk) / (total or 1))
 
 
 def _events(events: ArrayLike, shape: tuple[int, ...]) -> Bool[np.ndarray, " items"]:
@@ -93,12 +102,9 @@ def _events(events: ArrayLike, shape: tuple[int, ...]) -> Bool[np.ndarray, " ite
 class Comparison(NamedTuple):
     """How one policy fared in `compare_policies`.
 
-    A figure has a `value`, the ends `low` and `high` of its 95% interval, and the number `n` of
-    observations behind it. Where `value` is None, `reason` says why.
-
     Attributes:
-      ausc: The figure for the area under its selective curve; lower is better.
-      difference: The figure for that area less the reference's, on the same resamples.
+      ausc: The `Figure` for the area under its selective curve; lower is better.
+      difference: The `Figure` for that area less the reference's, on the same resamples.
     """
 
     ausc: Figure
@@ -152,26 +158,15 @@ def compare_policies(
             f"groups must name one for each of {len(actual)} items; got {len(groups)}."
         )
 
-    def area(name: str, rows: Indices) -> float:
-        runs = zip(scores[name], predicted, strict=True)
-        return float(
-            np.mean([selective_curve(s[rows], actual[rows], p[rows]).area for s, p in runs])
-        )
+    def area(name: str, rows: Rows) -> float:
+        runs = zip(scores[name][:, rows], predicted[:, rows], strict=True)
+        return float(np.mean([selective_curve(s, actual[rows], p).area for s, p in runs]))
 
-    def measure(name: str, subtracted: str | None) -> Measure:
-        return lambda rows: (
-            area(name, rows) - (area(subtracted, rows) if subtracted else 0),
-            len(rows),
-        )
+    def measure(name: str, less: str | None) -> Measure:
+        return lambda rows: (area(name, rows) - (area(less, rows) if less else 0), len(rows))
 
-    measures = {
-        (name, subtracted): measure(name, subtracted)
-        for name in policies
-        for subtracted in (None, reference)
-    }
-    found = estimate(
-        measures, list(map(str, range(len(actual)))) if groups is None else groups, resamples
-    )
+    measures = {(name, less): measure(name, less) for name in scores for less in (None, reference)}
+    found = estimate(measures, np.arange(len(actual)) if groups is None else groups, resamples)
     return {name: Comparison(found[name, None], found[name, reference]) for name in policies}
 
 

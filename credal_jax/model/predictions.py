@@ -244,7 +244,7 @@ class Predictions(Sequence[Prediction]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the rows to a `.jsonl`, `.csv` or `.parquet` file."""
-        write_rows((row.to_dict() for row in self), path)
+        write_rows((row.to_dict() for row in self), path, self._slots)
 
     def correct(self, corrections: object = None, /, **concepts: object) -> "Predictions":
         """Returns the same items with some concepts set by a person, on top of any set before.

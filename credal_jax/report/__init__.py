@@ -1,4 +1,4 @@
-"""The report's plots. Each takes an `Evaluation` and a Matplotlib `ax`, and returns that `ax`.
+"""Draws the report's plots. Each takes an `Evaluation` and a Matplotlib `ax`, and returns it.
 
 With no `ax` it makes a new figure. If the predictions lack what a plot needs, the axes say so.
 
@@ -11,9 +11,17 @@ Examples:
   'errors among them'
 """
 
-from credal_jax.report.by_name import class_doubt, confusion_matrix, per_class, per_concept
-from credal_jax.report.scores import disagreement, reliability, risk_coverage, uncertainty_map
-from credal_jax.report.simplex import credal_sets
+from credal_jax.report.plots import (
+    class_doubt,
+    confusion_matrix,
+    credal_sets,
+    disagreement,
+    per_class,
+    per_concept,
+    reliability,
+    risk_coverage,
+    uncertainty_map,
+)
 
 __all__ = [
     "class_doubt",

@@ -1,111 +1,38 @@
-"""The report: one HTML file that needs nothing else."""
+"""Writes an evaluation as a page: its verdict, tables, plots and examples."""
 
-import base64
-import functools
-import io
-import itertools
+import json
 import os
-import warnings
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import jinja2
-import matplotlib
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+import numpy as np
 
-import credal_jax
-from credal_jax import report
-from credal_jax._runtime.atomic import replacing
+from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax.data.prediction_files import check_suffix
+from credal_jax.data.table import LABEL
 from credal_jax.errors import CredalError
-from credal_jax.evaluation.result import (
-    Evaluation,
-    Lines,
-    overall_table,
-    scale_note,
-    sections,
-    table_of,
-)
-from credal_jax.report import summary
-from credal_jax.report.by_name import MOST_LINES
-from credal_jax.report.examples import examples
-from credal_jax.report.scores import ratings
-from credal_jax.report.unfamiliar import clusters
+from credal_jax.evaluation import result as figures
+from credal_jax.evaluation.alignment import Details, SlotEval
+from credal_jax.evaluation.result import Evaluation
+from credal_jax.report import builder, plots, wording
+from credal_jax.report.clusters import clusters
 
-Plot = Callable[..., Axes]
-
-_CAPTIONS: dict[Plot, tuple[str, str]] = {
-    report.uncertainty_map: (
-        "Why the model is unsure",
-        "Each mark is an item. Upwards, more labels would help; to the right, a person must judge. "
-        "The lines are the thresholds, and a stated need may trust items beyond them.",
-    ),
-    ratings: (
-        "Ratings",
-        "Each mark is an item. On the dashed line, its rating is the annotators' mean.",
-    ),
-    report.confusion_matrix: (
-        "Confusion matrix",
-        "Counts of items. A darker cell holds more of its row. Tied items are in no row.",
-    ),
-    report.risk_coverage: (
-        "Risk against coverage",
-        "Accept more items, and more of them are wrong. The lower a curve, the better its score.",
-    ),
-    report.reliability: (
-        "Reliability",
-        "On the dashed line, errors happen as often as the model says. Bars are 95% intervals.",
-    ),
-    report.disagreement: (
-        "Predicted and observed disagreement",
-        "A few votes are noisy, so no model's rank correlation (rho) can pass the ceiling.",
-    ),
-    report.per_class: ("By class", "Shares of the items of each class, with 95% intervals."),
-    report.class_doubt: (
-        "Which classes the doubt is about",
-        "A bright cell off the diagonal is a class that the model needs more examples to rule out.",
-    ),
-    report.per_concept: ("By concept", "On the items that have votes for it, with 95% intervals."),
-    report.credal_sets: (
-        "Credal sets",
-        "Some items' probabilities and their bounds. Wide bounds mean little knowledge, and a mark "
-        "near the middle means ambiguity.",
-    ),
-}
-_FOR_SPECIALISTS = (
-    *(report.disagreement, report.per_class, report.class_doubt),
-    *(report.per_concept, report.credal_sets),
-)
-_PLAIN_BY_SLICE = ("share", "accuracy", "trusted_share", "trusted_error")
-# With more classes than this, the confusion matrix takes the page's whole width.
-_FEW_CLASSES = 14
-# The browser draws the text, so that a class's name may be in any script.
-_RC_PARAMS: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "",
-    "font.size": 9.5,
-    "text.usetex": False,
-}
-
-
-class Panel(NamedTuple):
-    title: str
-    caption: str
-    source: str
-    is_wide: bool = False
+_MOST_BYTES = 4_000_000  # of examples
 
 
 def write_report(
-    result: Evaluation, path: str | os.PathLike[str], *, title: str = "What can be automated"
+    result: Evaluation,
+    path: str | os.PathLike[str],
+    *,
+    title: str = "What can be automated",
+    overwrite: bool = False,
 ) -> None:
     """Writes an evaluation as one HTML page, which opens offline. It holds the items' texts.
 
     Args:
       result: The result of `evaluate`.
-      path: The file to write or replace, ending in `.html` or `.htm`.
+      path: The file to write, ending in `.html` or `.htm`. An earlier report is replaced.
       title: The page's title.
+      overwrite: Whether to replace a file that is not a report.
 
     Examples:
       >>> import tempfile
@@ -117,74 +44,76 @@ def write_report(
     """
     if not isinstance(result, Evaluation):
         raise CredalError("write_report takes the result of `evaluate`, and then a file's name.")
-    check_suffix(path, (".html", ".htm"), "report")
-    pictures, outcomes = _pictures(result), summary.class_outcomes(result)
-    page = template("page.html").render(
+    target = check_report_target(path, overwrite)
+
+    def plot(name: str, heading: str, caption: str) -> builder.Panel | None:
+        return builder.panel(heading, caption, lambda ax: getattr(plots, name)(result, ax=ax))
+
+    page = builder.render(
+        "report.html",
         title=title,
         result=result,
-        version=credal_jax.__version__,
-        verdict=summary.verdict(result),
-        scale_note=scale_note(result),
-        steps=summary.action_summaries(result),
-        outcomes=outcomes,
-        never_caught=summary.never_caught(outcomes),
-        promises=summary.promises(result),
-        cautions=result._details.cautions,
-        notes=result._details.notes,
-        classes=_some_figures("Class", result.classes, "recall", "precision", "f1"),
-        confusions=summary.confusions(result),
-        matrix=pictures.pop(report.confusion_matrix, None),
+        figures=figures,
+        plot=plot,
+        verdict=wording.verdict(result),
+        outcomes=wording.class_outcomes(result._details),
+        confusions=wording.confusions(result),
         clusters=clusters(result._details),
-        slices=_some_figures(f"By {result.by}", result.slices, *_PLAIN_BY_SLICE),
-        pictures=[panel for plot, panel in pictures.items() if plot not in _FOR_SPECIALISTS],
-        special=[panel for plot, panel in pictures.items() if plot in _FOR_SPECIALISTS],
-        tables=[overall_table(result), *itertools.starmap(table_of, sections(result).items())],
-        examples=examples(result._details),
+        examples=_examples(result._details),
     )
-    with replacing(Path(path).expanduser()) as draft:
+    with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
-def template(name: str) -> jinja2.Template:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "assets"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    pages.filters |= {"percent": summary.percent, "count": "{:,}".format}
-    return pages.get_template(name)
+def check_report_target(path: str | os.PathLike[str], overwrite: bool) -> Path:
+    """Refuses a name that is not a page's, and an existing file that is not a report."""
+    check_suffix(path, (".html", ".htm"), "report")
+    marks = b'<footer class="quiet">credal_jax ', b'<section id="examples">'
+    return check_output(path, overwrite, lambda file: all(x in file.read_bytes() for x in marks))
 
 
-def as_image(draw: Callable[..., object], height: float = 3.7, width: float = 5.4) -> str:
-    """Returns what `draw(ax=...)` plots, as the source of an `img`."""
-    with matplotlib.rc_context(_RC_PARAMS), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure, drawn = Figure(figsize=(width, height), layout="constrained"), io.BytesIO()
-        draw(ax=figure.subplots())
-        figure.savefig(drawn, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}"
+def _examples(details: Details) -> list[list[str | float | None]]:
+    """Lists all items, or of very many a sample that takes from each action in turn."""
+    order = np.random.default_rng(0).permutation(len(details.table))
+    turn = np.zeros(len(order))
+    for action in np.unique(details.action):
+        chosen = order[details.action[order] == action]
+        turn[chosen] = np.arange(len(chosen))
+    rows, size = {}, 0
+    for item in np.argsort(turn, kind="stable").tolist():
+        rows[item] = _example(details, item)
+        text = json.dumps(rows[item])
+        # In the page, each of these characters is written in six.
+        if (size := size + len(text) + 5 * sum(map(text.count, "<>&'"))) > _MOST_BYTES:
+            break
+    return [rows[item] for item in sorted(rows)]
 
 
-def _some_figures(heading: str, lines: Lines, *names: str) -> list[list[str]] | None:
-    chosen = {line: {name: figures[name] for name in names} for line, figures in lines.items()}
-    return table_of(heading, chosen) if chosen else None
+def _example(details: Details, item: int) -> list[str | float | None]:
+    """Returns an item's id, text, prediction, votes, outcome, action and three scores."""
+    label, error = details.label, details.error[item]
+    parts = [_answer(name, slot, item) for name, slot in details.answers.items()]
+    predicted, votes = (", ".join(filter(None, side)) for side in zip(*parts, strict=True))
+    if label.scale and np.isfinite(rating := label.predicted_rating[item]):
+        predicted += f" (rating {rating:.2f})"
+    texts = details.table.ids[item], wording.item_text(details.table, item), predicted, votes
+    scores = label.epistemic[item], label.aleatoric[item], label.risk[item]
+    return [
+        *map(wording.shortened, texts),
+        "" if np.isnan(error) else {0: "right", 1: "wrong"}.get(error, "tied"),
+        str(details.action[item]),
+        *(round(float(x), 3) if np.isfinite(x) else None for x in scores),
+    ]
 
 
-def _pictures(result: Evaluation) -> dict[Plot, Panel]:
-    by_class = report.per_class, report.class_doubt, report.confusion_matrix
-    lines: dict[Plot, Lines] = dict.fromkeys(by_class, result.classes)
-    lines[report.per_concept] = result.concepts
-    pictures = {}
-    for plot, words in _CAPTIONS.items():
-        unrated = plot is ratings and not result._details.label.scale
-        if unrated or (plot in lines and not lines[plot]):
-            continue
-        rows = min(len(lines.get(plot, ())), MOST_LINES)
-        size, is_wide = (max(3.7, 0.24 * rows + 0.8), 5.4), False
-        if plot is report.class_doubt:
-            size = 4.7 if rows > _FEW_CLASSES else 3.7, 5.4
-        if plot is report.confusion_matrix:
-            is_wide = rows > _FEW_CLASSES
-            size = (min(4 + 0.2 * rows, 11), 11) if is_wide else (3.7, 5.4)
-        pictures[plot] = Panel(*words, as_image(functools.partial(plot, result), *size), is_wide)
-    return pictures
+def _answer(name: str, slot: SlotEval, item: int) -> tuple[str, str]:
+    """Returns a slot's prediction and votes in words. A label of a set shows only if chosen."""
+    chosen, votes = slot.label[item] == 1, slot.votes[item]
+    if slot.in_set:
+        cast = f"{name} ({votes[1]:.3g} of {votes.sum():.3g})"
+        return name if chosen[1] else "", cast if votes[1] else ""
+    said = slot.classes[chosen.argmax()] if chosen.any() else ""
+    ranked = [k for k in np.argsort(-votes, kind="stable")[:5] if votes[k]]
+    cast = ", ".join(f"{slot.classes[k]} ({votes[k]:.3g})" for k in ranked)
+    prefix = "" if name == LABEL else f"{name}: "
+    return said and prefix + said, cast and prefix + cast

@@ -1,23 +1,19 @@
-"""Colours and helpers that the plots share."""
+"""Holds the colours and helpers that all plots share."""
 
-import numpy as np
-from jaxtyping import Bool, Float
+from collections.abc import Sequence
+from typing import Any
+
 from matplotlib.axes import Axes
 
 # Okabe and Ito's, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = COLOURS
 GREY = "#666666"
-
-ACTION_STYLES = {
-    "trust": (BLUE, "o"),
-    "data": (ORANGE, "s"),
-    "review": (GREEN, "^"),
-    "abstain": (BLACK, "X"),
-}
+DASHED: dict[str, Any] = {"color": GREY, "linewidth": 1, "linestyle": "--"}
 
 
 def axes(ax: Axes | None) -> Axes:
+    """Returns `ax`, or else the axes of a new figure, without the top and right borders."""
     if ax is None:
         from matplotlib import pyplot
 
@@ -32,11 +28,17 @@ def placeholder(ax: Axes, reason: str) -> Axes:
     return ax
 
 
-def known(*columns: Float[np.ndarray, " items"]) -> Bool[np.ndarray, " items"]:
-    return np.asarray(np.isfinite(columns).all(0))
+def legend(ax: Axes, columns: int = 4, **look: Any) -> Axes:
+    spacing = {"handletextpad": 0.2, "columnspacing": 0.7}
+    ax.legend(
+        loc="lower right", bbox_to_anchor=(1, 1), ncols=columns, frameon=False, **spacing, **look
+    )
+    return ax
 
 
-def short_label(name: str, longest: int = 24) -> str:
-    """Shortens a user's name to a label in which no character is markup."""
-    name = "".join(c if c.isprintable() else " " for c in name)
-    return (name if len(name) <= longest else f"{name[: longest - 1]}…").replace("$", r"\$")
+def short_labels(names: Sequence[str], longest: int = 24) -> list[str]:
+    """Shortens users' names in the middle, and numbers any that then look alike. None is markup."""
+    half = longest // 2
+    cut = [x if len(x) <= longest else f"{x[: half - 1]}…{x[-half:]}" for x in names]
+    cut = [f"{x} ({cut[:i].count(x) + 1})" if cut.count(x) > 1 else x for i, x in enumerate(cut)]
+    return ["".join(c if c.isprintable() else " " for c in x).replace("$", r"\$") for x in cut]

@@ -14,7 +14,6 @@ from credal_jax.evaluation.measures import (
     PerItem,
     accuracy_of,
     action_balance,
-    error_auroc,
     measure_of,
 )
 from experiments.paper.tasks import FOREIGN
@@ -64,20 +63,20 @@ def measures_of(estimate: Estimate, table: VoteTable, truth: GroundTruth) -> dic
             entropy=annotated(truth.entropy),
         ),
         "concept_auroc_epistemic": measure_of(
-            error_auroc, epistemic=estimate.epistemic[:, concepts], error=1 - right[:, concepts]
+            metrics.auroc, epistemic=estimate.epistemic[:, concepts], error=1 - right[:, concepts]
         ),
         "rho_epistemic_aleatoric": measure_of(
             metrics.spearman, ~foreign, epistemic=epistemic, aleatoric=aleatoric
         ),
         "rho_epistemic_entropy": measure_of(metrics.spearman, epistemic=epistemic, entropy=entropy),
         "rho_epistemic_error": measure_of(metrics.spearman, epistemic=epistemic, error=error),
-        "auroc_epistemic": measure_of(error_auroc, epistemic=epistemic, error=error),
-        "auroc_risk": measure_of(error_auroc, risk=risk, error=error),
+        "auroc_epistemic": measure_of(metrics.auroc, epistemic=epistemic, error=error),
+        "auroc_risk": measure_of(metrics.auroc, risk=risk, error=error),
         "epistemic_sd": measure_of(lambda x: float(x.std()), ~foreign, epistemic=epistemic),
     }
     if foreign.any():
         found["foreign_auroc"] = measure_of(
-            error_auroc, epistemic=epistemic, foreign=foreign.astype(float)
+            metrics.auroc, epistemic=epistemic, foreign=foreign.astype(float)
         )
     if table.exact[:, 0].all():
         kl = special.rel_entr(table.votes[:, 0], np.maximum(p[:, 0], 1e-12)).sum(-1)
@@ -85,7 +84,7 @@ def measures_of(estimate: Estimate, table: VoteTable, truth: GroundTruth) -> dic
     bins = np.where(np.isnan(entropy), -1, np.digitize(entropy, ambiguity_edges(table, truth)))
     for index, name in enumerate(BINS):
         found[f"auroc_{name}"] = measure_of(
-            error_auroc, bins == index, epistemic=epistemic, error=error
+            metrics.auroc, bins == index, epistemic=epistemic, error=error
         )
     return found | _quadrants(epistemic, aleatoric, error, ~foreign)
 

@@ -10,8 +10,7 @@ import pyarrow.parquet as pq
 
 from credal_jax.baselines import Estimate
 from credal_jax.data.table import LABEL, Slot, VoteTable
-from credal_jax.evaluation.matching import match_rows
-from credal_jax.evaluation.outputs import align_slot
+from experiments.internals import aligned
 
 
 def _columns(slots: Sequence[Slot]) -> Iterator[tuple[str, str, tuple[Any, ...]]]:
@@ -47,15 +46,12 @@ def read_estimate(path: Path, table: VoteTable) -> Estimate:
 
 def estimate_of_rows(predictions: Any, table: VoteTable) -> Estimate:
     """From any model's output rows, or a file of them. What they do not state is NaN."""
-    rows = match_rows(predictions, table, np.ones(len(table), bool))
-    slots = [align_slot(rows, table, slot.name) for slot in table.slots]
+    details = aligned(predictions, table)
+    slots = [details.concepts.get(slot.name, details.label) for slot in table.slots]
     p = np.zeros(table.votes.shape)
     for s, (slot, found) in enumerate(zip(table.slots, slots, strict=True)):
-        chosen = np.where(
-            found.choice[:, None] < 0, np.nan, np.eye(len(found.classes))[found.choice]
-        )
-        stated = np.where(np.isnan(found.probabilities), chosen, found.probabilities)
+        stated = np.where(np.isnan(found.probabilities), found.label, found.probabilities)
         p[:, s, : len(slot.classes)] = stated[:, : len(slot.classes)]
     epistemic, aleatoric = np.array([(s.epistemic, s.aleatoric) for s in slots]).transpose(1, 2, 0)
-    risk = np.array([row.get("risk") or np.nan for row in rows], float)
+    risk = details.label.risk
     return Estimate(p, epistemic, aleatoric, None if np.isnan(risk).all() else np.nan_to_num(risk))

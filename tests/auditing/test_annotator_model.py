@@ -38,32 +38,16 @@ def test_a_guesser_is_told_from_the_strict_and_the_lenient(seed):
     assert model.reliability[:2].min() > 0.6
 
 
-def crowds_with_no_camps(seed):
-    generator = np.random.default_rng(seed)
-    yield threshold_crowd(seed, np.ones(20))
-    yield threshold_crowd(seed, generator.normal(1, 0.4, 40))
-    yield threshold_crowd(seed, np.ones(20), np.r_[[0.2] * 10, [1.2] * 10])
-    yield careless_crowd(seed, np.r_[[0.95] * 10, [0.5] * 7, [0] * 3], rates=(0.9, 0.1))[0]
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_camps_are_not_invented(seed):
-    assert [assessed(votes)[1].camps for votes in crowds_with_no_camps(seed)] == [None] * 4
-
-
-@pytest.mark.parametrize("sizes", [(10, 10), (16, 4)])
-def test_camps_that_flag_at_different_rates_are_found_and_keep_their_weight(sizes):
-    _, found = assessed(threshold_crowd(0, np.repeat([RARELY, OFTEN], sizes)))
-    assert found.camps.about == 1
-    assert found.camps.camp[:-1].tolist() == np.repeat([0, 1], sizes).tolist()
-    assert (found.weights == 1).all()
-
-
-def test_camps_that_flag_other_items_at_one_rate_are_found():
-    _, found = assessed(threshold_crowd(0, 0.5, 0.4, np.repeat([0, 1.0], 10)))
-    first, second = found.camps.camp[:-1].reshape(2, 10)
-    assert {*first.tolist()} | {*second.tolist()} == {0, 1}
-    assert first.var() == second.var() == 0
+@pytest.mark.parametrize(
+    "crowd",
+    [
+        {"thresholds": np.repeat([RARELY, OFTEN], (16, 4))},
+        {"thresholds": 0.5, "noise": 0.4, "angles": np.repeat([0, 1.0], 10)},
+        {"thresholds": 0.5, "noise": 0.4, "angles": np.repeat([0, np.pi / 2], (12, 8))},
+    ],
+)
+def test_annotators_with_another_threshold_or_view_keep_their_weight(crowd):
+    assert (assessed(threshold_crowd(0, **crowd))[1].weights == 1).all()
 
 
 def test_a_minority_that_is_independent_of_the_rest_is_not_taken_for_guessers():

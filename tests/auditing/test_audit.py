@@ -8,7 +8,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import credal_jax as cj
 from credal_jax.auditing.weighting import Weighting
@@ -16,8 +16,8 @@ from credal_jax.cli.main import main
 from credal_jax.data.given import as_table
 from credal_jax.model import fitting
 from credal_jax.training.splits import make_splits
-from tests.auditing.crowds import threshold_crowd
-from tests.support import SMALL, counts, quietly, synthetic_rows
+from tests.auditing.crowds import careless_crowd, threshold_crowd
+from tests.support import SMALL, counts, synthetic_rows
 
 HOSTILE = "=1+1<script>$x$"
 
@@ -45,7 +45,7 @@ def test_the_command_on_a_file_with_no_text(tmp_path, capsys):
     out = tmp_path / "audit"
     command = ["audit", write(tmp_path / "votes.csv", rows), f"--out={out}", "--encoder=/absent"]
     assert main(command) == 0
-    assert "2 camps differ in how often they say 'toxic'" in capsys.readouterr().out
+    assert "label, 22 annotators. Reliable: 20; guesses: 1" in capsys.readouterr().out
     annotators, items = read(out / "annotators.csv"), read(out / "items.csv")
     assert (annotators[0]["annotator"], annotators[0]["verdict"]) == (f"'{HOSTILE}", "guesses")
     assert (annotators[-1]["votes"], annotators[-1]["verdict"]) == ("5", "too few to say")
@@ -53,7 +53,7 @@ def test_the_command_on_a_file_with_no_text(tmp_path, capsys):
     assert float(by_name["w1"]["leaning.toxic"]) < 0 < float(by_name["w20"]["leaning.toxic"])
     assert "says 'toxic' less often" in by_name["w1"]["verdict"]
     assert [row["id"] for row in items] == list(map(str, range(1500)))
-    assert {"clear", "ambiguous", "camps differ"} <= {row["verdict"] for row in items}
+    assert {"clear", "ambiguous", "likely mislabelled"} == {row["verdict"] for row in items}
     page = (out / "audit.html").read_text("utf-8")
     assert html.escape(HOSTILE) in page
     assert "<script" not in page
@@ -83,20 +83,45 @@ def single_labels(name_of=lambda item: None):
 )
 def test_single_labels_are_checked_by_the_classifier_and_the_limits_are_stated(name_of, words):
     rows, flipped = single_labels(name_of)
-    found = quietly(cj.audit, rows)
+    found = cj.audit(rows)
     assert words in found.notes[0]
     assert [row["verdict"] == "likely mislabelled" for row in found.items] == flipped.tolist()
-    blind = quietly(
-        cj.audit, [{"id": i} | row | {"features": None} for i, row in enumerate(rows)], text="none"
+    blind = cj.audit(
+        [{"id": i} | row | {"features": None} for i, row in enumerate(rows)], text="none"
     )
     assert {row["p_wrong"] for row in blind.items} == {None}
     assert {row["reliability"] for row in blind.annotators} <= {None}
     assert "No label can be checked" in blind.notes[1]
 
 
+@pytest.mark.parametrize("form", ["probabilities", "overconfident logits"])
+def test_given_predictions_check_the_labels(form):
+    truth, flipped = np.arange(200) % 3, np.arange(200) % 17 == 0
+    logits = 4 * np.eye(3)[truth] + np.random.default_rng(0).uniform(-1, 1, (200, 3))
+    given = special.softmax(logits, -1) if form == "probabilities" else 10 * logits
+    rows = [
+        {"id": i, "label": "xyz"[label], "predicted": dict(zip("xyz", own, strict=True))}
+        for i, (label, own) in enumerate(zip((truth + flipped) % 3, given.tolist(), strict=True))
+    ]
+    found = cj.audit(rows)
+    assert [row["verdict"] == "likely mislabelled" for row in found.items] == flipped.tolist()
+    assert "<code>predicted</code>" in found._page()
+
+
+def test_a_majority_that_is_very_likely_wrong_is_called_so_although_the_votes_are_split():
+    votes, truth = careless_crowd(0, np.repeat([0.97, 0.55], 10))
+    rows = [
+        {"task": item, "worker": f"W{who}", "label": int(label)}
+        for item, who, label in zip(votes.items, votes.annotators, votes.labels, strict=True)
+    ]
+    doubted = [row for row in cj.audit(rows).items if row["p_wrong"] > 0.8]
+    assert {row["verdict"] for row in doubted} == {"likely mislabelled"}
+    assert np.mean([int(row["majority"]) != truth[int(row["id"])] for row in doubted]) > 0.8
+
+
 def test_texts_are_encoded_and_the_page_is_framed_for_a_notebook(tiny_encoder):
     rows = [{"text": f"<b>item</b> {i}", "label": ["a", "b", "ab"[i % 2]]} for i in range(60)]
-    found = quietly(cj.audit, rows, encoder=tiny_encoder)
+    found = cj.audit(rows, encoder=tiny_encoder)
     assert {row["predicted"] for row in found.items} <= {"a", "b"}
     assert found._repr_html_().startswith("<iframe sandbox")
     assert "<b>" not in html.unescape(found._repr_html_())
@@ -145,7 +170,7 @@ def with_other_votes(table, rows):
 def test_weights_are_declared_and_reach_no_calibrator_and_come_from_no_held_out_row(
     crowd, default_model
 ):
-    model = quietly(cj.fit, crowd, annotator_weights=True, **SMALL)
+    model = cj.fit(crowd, annotator_weights=True, **SMALL)
     assert {"annotators", "annotator_weights"} <= model.routing.depends_on("aleatoric")
     assert "annotators" not in default_model.routing.depends_on("aleatoric")
     assert "annotator_weights" not in model.routing.stage_of("bounds").reads
@@ -163,7 +188,7 @@ def test_weights_are_declared_and_reach_no_calibrator_and_come_from_no_held_out_
     assert np.array_equal(outcomes.leading[:, 0], votes == votes.max(-1, keepdims=True))
 
     changed = with_other_votes(crowd, np.r_[splits.calibration, 1100:1400])
-    other = quietly(cj.fit, changed, annotator_weights=True, **SMALL)
+    other = cj.fit(changed, annotator_weights=True, **SMALL)
     assert jax.tree.all(jax.tree.map(np.array_equal, model.params, other.params))
     assert other.id != model.id
 

@@ -53,6 +53,7 @@ def test_an_undefined_ceiling_says_why(votes, reason):
     assert reason in ceiling.reason
 
 
+@pytest.mark.slow
 def test_five_of_chaosnlis_hundred_votes():
     needs_data("chaosnli", "chaosNLI_snli.jsonl.gz")
     runs = [check(chaos_votes("snli"), 5, seed) for seed in range(5)]

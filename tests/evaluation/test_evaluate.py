@@ -1,10 +1,11 @@
+import dataclasses
 import json
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import confusion_matrix, f1_score, roc_auc_score
 
 import credal_jax as cj
 from credal_jax.evaluation import metrics
@@ -52,33 +53,36 @@ ROWS = [row | {"concepts": {"c": {"label": "y"}}} for row in ROWS]
 def test_worked_figures_with_rows_in_another_order():
     result = cj.evaluate(ROWS[::-1], DATA, resamples=0, critical="b")
     expected = {
-        "accuracy": 0.75,
-        "majority_baseline": 0.75,
+        "accuracy": 2.5 / 4,
+        "majority_baseline": 2.5 / 4,
         "concept_accuracy": 2 / 3,
         "brier": (5 * 0.5 + 5 * 0.02 + 4 * 0.52 + 5 * 1.04) / 19,
         "rho_aleatoric_entropy": 1,
         "rho_epistemic_aleatoric": 0.2,
-        "auroc_epistemic": 1 / 3,
-        "auroc_max_probability": 1 / 3,
+        "auroc_epistemic": (1 + 0.5 * 2 + 0.125) / (1.5 * 2.5),
+        "auroc_max_probability": (1 + 0.5 * 2 + 0.125) / (1.5 * 2.5),
         "label_set_coverage": 0.75,
         "label_set_size": 1.25,
         "quadrant_balance": 1,
-        "critical_missed": 1,
-        "critical_missed_and_trusted": 1,
+        "critical_missed": 1 / 1.5,
+        "critical_missed_and_trusted": 1 / 1.5,
     }
     assert {name: result[name].value for name in expected} == pytest.approx(expected)
     assert (result.ties, result["concept_accuracy"].n) == (1, 3)
-    assert [result.classes[name]["recall"].value for name in "ab"] == [1, 0]
+    assert [result.classes[name]["recall"].value for name in "ab"] == pytest.approx(
+        [2 / 2.5, 0.5 / 1.5]
+    )
+    assert result.confusion == {"a": {"a": 2, "b": 0.5}, "b": {"a": 1, "b": 0.5}}
     assert [line["share"].n for line in result.ambiguity.values()] == [1, 0, 3]
     assert result.quadrants["trust"]["accuracy"].value == 0
 
 
-def test_an_undefined_figure_is_null_with_its_reason():
+def test_an_undefined_figure_is_null_with_its_reason_and_is_not_shown():
     rows = [
-        {"id": row["id"], "label": label, "epistemic": 1}
-        for row, label in zip(ROWS, "aabb", strict=True)
+        {"id": name, "label": label, "epistemic": 1}
+        for name, label in zip("124", "aab", strict=True)
     ]
-    result = cj.evaluate(rows, DATA, resamples=20)
+    result = cj.evaluate(rows, DATA[:2] + DATA[3:], resamples=20)
     figures = json.loads(json.dumps(result.to_dict(), allow_nan=False))["figures"]
     assert figures["accuracy"]["value"] == 1
     reasons = {
@@ -89,7 +93,7 @@ def test_an_undefined_figure_is_null_with_its_reason():
     }
     for name, reason in reasons.items():
         assert (figures[name]["value"], figures[name]["reason"]) == (None, reason)
-        assert reason in str(result)
+    assert "undefined" not in str(result) + result._repr_html_()
 
 
 @pytest.mark.parametrize(
@@ -165,3 +169,91 @@ def test_a_rate_of_one_gets_the_exact_interval():
     exact = stats.binomtest(0, 78).proportion_ci()
     assert result["trusted_error"][1:3] == pytest.approx((0, exact.high))
     assert result["accuracy"][1:3] == pytest.approx((1 - exact.high, 1))
+
+
+def test_a_tied_item_is_divided_among_its_classes_in_every_figure():
+    """The reference gives scikit-learn one weighted copy of an item for each tied class."""
+    generator = np.random.default_rng(0)
+    votes, said = generator.integers(3, size=(300, 3)), generator.integers(3, size=300)
+    risk = generator.integers(9, size=300) / 8
+    data = [{"text": f"t{i}", "label": row.tolist()} for i, row in enumerate(votes)]
+    rows = [
+        {"label": int(k), "label_set": [int(k)], "risk": r, "action": "trust"}
+        for k, r in zip(said, risk, strict=True)
+    ]
+    result = cj.evaluate(rows, data, resamples=0)
+    counts = np.eye(3)[votes].sum(1)
+    tied = counts == counts.max(-1, keepdims=True)
+    item, truth = np.nonzero(tied)
+    weighted = {"sample_weight": 1 / tied.sum(-1)[item]}
+    matrix = confusion_matrix(truth, said[item], **weighted)
+    assert result.ties > 50
+    assert_allclose([list(row.values()) for row in result.confusion.values()], matrix, atol=1e-5)
+    expected = {
+        "accuracy": matrix.trace() / 300,
+        "label_set_coverage": matrix.trace() / 300,
+        "trusted_error": 1 - matrix.trace() / 300,
+        "majority_baseline": matrix.sum(-1).max() / 300,
+        "macro_f1": f1_score(truth, said[item], average="macro", **weighted),
+        "auroc_risk": roc_auc_score(truth != said[item], risk[item], **weighted),
+    }
+    assert {name: result[name].value for name in expected} == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("need", "limit", "words"),
+    [
+        (
+            "max_error",
+            0.05,
+            "--max_error=0.05 is broken on these items: 25.0% of the trusted items",
+        ),
+        ("max_error", 0.05, "(20 of 80). Calibrate on newer"),
+        ("max_error", 0.2, "(20 of 80). Sampling error could explain it."),
+        ("max_error", 0.25, "--max_error=0.25 holds on these items"),
+        ("max_review", 0.1, "is broken on these items: 20.0% of the items are held back (20 of"),
+        ("max_missed", 0.1, "is broken on these items: 80.0% of the critical items"),
+    ],
+)
+def test_the_printed_result_says_whether_a_target_holds(need, limit, words):
+    data = [{"text": f"t{i}", "label": "b" if i % 4 == 0 else "a"} for i in range(100)]
+    rows = [{"label": "a", "action": "trust" if i < 80 else "review"} for i in range(100)]
+    result = cj.evaluate(rows, data, critical="b", resamples=2)
+    details = result._details._replace(promises=[cj.Promise(need, limit, 0.95, True, 0, 500)])
+    assert words in str(dataclasses.replace(result, _details=details)).splitlines()[1]
+
+
+@pytest.mark.parametrize(("blur", "advice"), [(0.1, "Clearer guidelines"), (1.0, "More labelled")])
+def test_the_error_is_divided_between_the_model_and_the_annotators(blur, advice):
+    generator = np.random.default_rng(0)
+    shares, noise = generator.dirichlet([0.3] * 3, (2, 3000))
+    p = (1 - blur) * shares + blur * noise
+    distance = ((p - shares) ** 2).sum(-1)
+    data = [
+        {"text": f"t{i}", "label": generator.choice(list("abc"), 3, p=own).tolist()}
+        for i, own in enumerate(shares)
+    ]
+    rows = [
+        {"probabilities": dict(zip("abc", own, strict=True)), "reducible": d}
+        for own, d in zip(p, distance, strict=True)
+    ]
+    result = cj.evaluate(rows, data, resamples=0)
+    assert result["mean_reducible"].value == pytest.approx(distance.mean())
+    assert result["measured_reducible"].value == pytest.approx(distance.mean(), abs=0.02)
+    assert result["disagreement"].value == pytest.approx(1 - (shares**2).sum(-1).mean(), abs=0.02)
+    fifths = [line["measured_reducible"].value for line in result.reducible.values()]
+    assert_allclose(fifths, np.sort(distance).reshape(5, -1).mean(-1), atol=0.04)
+    assert advice in str(result)
+    single = cj.evaluate(rows, [row | {"label": row["label"][0]} for row in data], resamples=0)
+    assert single["measured_reducible"].value == pytest.approx(single["brier"].value)
+    assert "With one vote an item" in str(single)
+
+
+def test_a_models_arrays_give_the_figures_of_its_rows(default_model, table, monkeypatch):
+    predictions = default_model.predict(table.split("test").take(np.arange(300)[::-1]))
+    of_rows = cj.evaluate([row.to_dict() for row in predictions], table, resamples=0)
+    monkeypatch.setattr(cj.Predictions, "__iter__", None)
+    of_arrays = cj.evaluate(predictions, table, resamples=0)
+    values = [{name: x[name].value for name in x} for x in (of_rows, of_arrays)]
+    assert values[0] == pytest.approx(values[1], abs=1e-4)
+    assert of_arrays["concept_path_accuracy"].n == 300

@@ -5,7 +5,6 @@ from scipy import stats
 import credal_jax as cj
 from credal_jax.evaluation.intervals import Figure, estimate, with_interval
 from credal_jax.evaluation.measures import calibration_error_of
-from tests.support import quietly
 
 
 def trusted(wrong, **columns):
@@ -13,9 +12,10 @@ def trusted(wrong, **columns):
         {"text": f"t{i}", "label": "ab"[int(x)]} | {k: v[i] for k, v in columns.items()}
         for i, x in enumerate(wrong)
     ]
-    return quietly(cj.evaluate, [{"label": "a", "action": "trust"}] * len(data), data, resamples=20)
+    return cj.evaluate([{"label": "a", "action": "trust"}] * len(data), data, resamples=20)
 
 
+@pytest.mark.filterwarnings("ignore:.*nearly empty classes")
 def test_every_rate_has_the_exact_interval():
     result = trusted(np.arange(102) == 0)
     exact = stats.binomtest(1, 102).proportion_ci()
@@ -38,13 +38,14 @@ def test_a_group_or_the_copies_of_a_text_count_once(joined_by, errors):
     assert result["trusted_error"][1:3] == pytest.approx(exact)
 
 
+@pytest.mark.filterwarnings("ignore:.*only 20 different texts")
 def test_fishers_interval_counts_copies_once():
     scores = np.random.default_rng(0).random((2, 20))
 
     def interval(copies):
         data = [{"text": f"t{i}", "label": "ab"[i % 2]} for i in range(20)] * copies
         rows = [{"epistemic": e, "aleatoric": a} for e, a in scores.T] * copies
-        result = quietly(cj.evaluate, rows, data, interval="fisher", resamples=0)
+        result = cj.evaluate(rows, data, interval="fisher", resamples=0)
         return result["rho_epistemic_aleatoric"]
 
     assert interval(5)[:3] == pytest.approx(interval(1)[:3])
@@ -70,3 +71,8 @@ def test_a_percentile_interval_holds_its_estimate():
 def test_brier_is_a_mean_over_votes():
     data = [{"text": "one", "label": ["a"]}, {"text": "two", "label": ["b"] * 3}]
     assert cj.evaluate([{"probabilities": {"a": 1, "b": 0}}] * 2, data)["brier"].value == 1.5
+
+
+def test_too_few_groups_get_no_bootstrap_interval():
+    result = trusted(np.arange(90) % 4 == 0, group=np.arange(90) // 10)
+    assert (result["macro_f1"].low, result["accuracy"].low > 0) == (None, True)

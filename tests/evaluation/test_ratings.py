@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 import credal_jax as cj
-from tests.support import quietly
 
 VALUES = np.array([-2, 0.5, 2, 10])
 
@@ -39,8 +38,9 @@ def test_a_near_miss_is_right_within_the_tolerance():
         }
         for said in "2332"
     ]
-    result = quietly(cj.evaluate, rows, data, tolerance=1, resamples=0)
-    assert (result["accuracy"].value, result["exact_accuracy"].value) == (0.75, 0.25)
+    with pytest.warns(cj.CredalWarning, match="no class '4', 'unsure'"):
+        result = cj.evaluate(rows, data, tolerance=1, resamples=0)
+    assert (result["accuracy"].value, result["exact_accuracy"].value) == (0.625, 0.25)
     assert result["mean_absolute_error"].value == pytest.approx((2 / 3 + 4 / 3 + 0.5 + 0) / 4)
     assert "within 1 of the leading vote" in str(result)
     with pytest.raises(cj.CredalError, match="--ordered"):

@@ -14,8 +14,9 @@ import credal_jax as cj
 from credal_jax import report
 from credal_jax.cli.main import main
 from credal_jax.evaluation.metrics import error_at_coverage
-from credal_jax.report.simplex import polygon
-from credal_jax.report.unfamiliar import clusters
+from credal_jax.report.clusters import clusters
+from credal_jax.report.plots import polygon
+from credal_jax.report.style import short_labels
 from tests.support import write_lines
 
 MARKUP = "</script><img src=x onerror='document.title=1'><!--"
@@ -108,7 +109,7 @@ def test_the_page_answers_first_and_keeps_text_as_text(opened, tmp_path):
 
 @pytest.mark.parametrize("kind", ["binary", "28 classes", "28 concepts", "labels alone"])
 def test_other_kinds_of_data(kind, opened, tmp_path):
-    many = [f"emotion {k}" for k in range(28)]
+    many = [f"balance_not_updated_{k}_after_cheque_or_cash_deposit" for k in range(28)]
     concepts = many * (kind == "28 concepts")
     rows, items = made_up(many if kind == "28 classes" else "ab", 84, concepts, not concepts)
     if kind == "labels alone":
@@ -117,8 +118,13 @@ def test_other_kinds_of_data(kind, opened, tmp_path):
     page = opened(tmp_path / "page.html")
     expected = "The model adds nothing" if kind == "labels alone" else "25% of the items"
     assert page.inner_text("h1").startswith(expected)
-    assert page.locator("img").count() == (6 if concepts else 8)
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator("img").count() == {"28 concepts": 6, "labels alone": 2}.get(kind, 8)
+    page.click("summary")
+    assert "undefined" not in page.inner_text("body")
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert page.eval_on_selector("#examples .scroll", "x => x.scrollWidth <= x.clientWidth")
 
 
 def rare_class(answer):
@@ -218,6 +224,27 @@ def test_each_plot_draws_on_the_given_axes():
         assert ax.has_data()
     with pytest.raises(cj.CredalError, match=r"named 'town'\. Their meta has 'site'"):
         cj.evaluate(*made_up("ab"), by="town")
+
+
+def test_long_names_stay_apart():
+    names = [f"balance_not_updated_{x}_after_a_transfer" for x in "ab"] + [
+        "card_not_working_abroad"
+    ]
+    assert short_labels(names, 16) == [
+        "balance…transfer (1)",
+        "balance…transfer (2)",
+        "card_no…g_abroad",
+    ]
+
+
+def test_only_an_earlier_report_is_replaced(tmp_path):
+    result, file = rare_class(lambda _: "ok"), tmp_path / "page.html"
+    file.write_text("<p>My notes</p>")
+    with pytest.raises(cj.CredalError, match="overwrite"):
+        cj.write_report(result, file)
+    cj.write_report(result, file, overwrite=True)
+    cj.write_report(result, file, title="Again")
+    assert "<title>Again" in file.read_text("utf-8")
 
 
 def test_the_plots_geometry():

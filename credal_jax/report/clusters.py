@@ -1,6 +1,5 @@
-"""Clusters of the unfamiliar items, which show what data to collect."""
+"""Clusters the unfamiliar items, to show what data to collect."""
 
-import collections
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS, CountVectorizer, TfidfTransformer
+from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.preprocessing import normalize
 
-from credal_jax.evaluation.result import Details
-from credal_jax.report.examples import shown_text
+from credal_jax.evaluation.alignment import Details
+from credal_jax.report.wording import item_text, shortened
 
 _MOST_CLUSTERS, _EXAMPLES, _WORDS, _LONGEST_TEXT = 9, 3, 4, 160
 # The familiar texts that a cluster's words are compared with.
@@ -39,7 +38,7 @@ def clusters(details: Details) -> list[Cluster]:
     if not rows.size or table._is_bare:
         return []
     others = np.setdiff1d(np.arange(len(table)), rows)[:_MOST_COMPARED]
-    texts = [shown_text(table, row, 2000) for row in np.r_[rows, others]]
+    texts = [item_text(table, row)[:2000] for row in np.r_[rows, others]]
     has_word, words = _word_counts(texts)
     vectors = details.vectors
     if vectors is None and table.features is not None:
@@ -57,17 +56,17 @@ def clusters(details: Details) -> list[Cluster]:
         members = members[np.argsort(distances[members, cluster], kind="stable")]
         share = has_word[members].mean(0)
         telling = share * np.log((share + 1e-9) / everywhere) * (share * len(members) > 1.5)
-        shown = (
-            shown_text(table, row, _LONGEST_TEXT) or f"id {table.ids[row]}" for row in rows[members]
+        shown = (shortened(texts[i], _LONGEST_TEXT) or f"id {table.ids[rows[i]]}" for i in members)
+        voted, errors = (
+            np.nansum(details.label.truth[rows[members]], 0),
+            details.error[rows[members]],
         )
-        majorities, errors = details.label.majority[rows[members]], details.error[rows[members]]
-        voted = collections.Counter(majorities[majorities >= 0].tolist()).most_common(1)
         found.append(
             Cluster(
                 size=len(members),
                 words=[words[k] for k in np.argsort(-telling)[:_WORDS] if telling[k] > 0],
                 examples=list(dict.fromkeys(shown))[:_EXAMPLES],
-                voted=details.label.classes[voted[0][0]] if voted else None,
+                voted=details.label.classes[voted.argmax()] if voted.any() else None,
                 wrong=float(np.nanmean(errors)) if np.isfinite(errors).any() else None,
             )
         )
@@ -76,7 +75,7 @@ def clusters(details: Details) -> list[Cluster]:
 
 def _word_counts(texts: Sequence[str]) -> tuple[Float[np.ndarray, "texts words"], list[str]]:
     """Marks the commonest words in each text. The empty word keeps the matrix from being empty."""
-    split = CountVectorizer(stop_words=list(ENGLISH_STOP_WORDS)).build_analyzer()
+    split = CountVectorizer(stop_words="english").build_analyzer()
     counter = CountVectorizer(
         analyzer=lambda text: ["", *split(text)], binary=True, max_features=2000, dtype=np.float32
     )

@@ -20,6 +20,7 @@ function draw() {
     row.forEach((cell, column) => {
       const place = line.insertCell();
       place.textContent = column < FIRST_SCORE ? cell : cell?.toFixed(3) ?? "";
+      place.dataset.name = headings[column].textContent;
       if (column < OUTCOME) place.dir = "auto";
     });
   }
