@@ -13,10 +13,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Real
 
-from credal_jax import _extremes
-from credal_jax._geometry import Ellipsoid, each_ellipsoid
-from credal_jax._masking import Mask, masked, safe_sqrt
-from credal_jax._shapes import replicated, shape_of
+from credal_jax._core import extremes
+from credal_jax._core.arrays import Mask, masked, replicated, safe_sqrt, shape_of
+from credal_jax._core.geometry import Ellipsoid, each_ellipsoid
 
 __all__ = ["dominance", "entropy_bounds", "log_volume", "maximal_classes", "probability_bounds"]
 
@@ -55,7 +54,7 @@ def probability_bounds(
       >>> round(float(lower[0]), 3), round(float(upper[0]), 3)
       (0.881, 0.982)
     """
-    bounds = functools.partial(_extremes.probability_range, certified=certified)
+    bounds = functools.partial(extremes.probability_range, certified=certified)
     return each_ellipsoid(bounds, mu, sigma, scale_tril, where)
 
 
@@ -88,7 +87,7 @@ def entropy_bounds(
       >>> round(float(low), 3), round(float(high), 3)
       (0.09, 0.365)
     """
-    bounds = functools.partial(_extremes.entropy_range, certified=certified)
+    bounds = functools.partial(extremes.entropy_range, certified=certified)
     return each_ellipsoid(bounds, mu, sigma, scale_tril, where)
 
 

@@ -14,7 +14,22 @@ from jax.scipy.special import betaln
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Real
 
-from credal_jax._geometry import (
+from credal_jax._core.arrays import (
+    Mask,
+    as_float,
+    centre,
+    check_broadcast,
+    check_last_axis,
+    check_votes,
+    divide,
+    log_softmax,
+    masked,
+    masked_logits,
+    replicated,
+    safe_sqrt,
+    softmax,
+)
+from credal_jax._core.geometry import (
     SIGMA_RANGE,
     Ellipsoid,
     each_ellipsoid,
@@ -22,18 +37,6 @@ from credal_jax._geometry import (
     matmul,
     target_width,
 )
-from credal_jax._masking import (
-    Mask,
-    as_float,
-    centre,
-    divide,
-    log_softmax,
-    masked,
-    masked_logits,
-    safe_sqrt,
-    softmax,
-)
-from credal_jax._shapes import check_broadcast, check_last_axis, check_votes, replicated
 from credal_jax.ellipsoid import HalfAxes, Logits, ScaleTril, log_volume
 from credal_jax.errors import CredalError
 from credal_jax.votes import Votes, majority, vote_shares

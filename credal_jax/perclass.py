@@ -13,18 +13,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Integer, Real
 
-from credal_jax._masking import Mask, as_float, divide
-from credal_jax._moments import (
-    Critical,
-    PerClass,
-    checked_labels,
-    checked_probabilities,
-    class_moments,
-    critical_mask,
-    pairwise_confusion,
-    segment_means,
-)
-from credal_jax._shapes import replicated
+from credal_jax._core import moments
+from credal_jax._core.arrays import Mask, as_float, divide, replicated
+from credal_jax._core.moments import Critical, PerClass, checked_labels, checked_probabilities
 from credal_jax.errors import CredalError
 
 __all__ = [
@@ -109,7 +100,7 @@ def decompose(samples: Samples, *, where: Mask | None = None, ddof: int = 0) -> 
     if ddof not in (0, 1):
         raise CredalError(f"ddof must be 0 or 1; got {ddof}.")
     p = checked_probabilities(samples, where)
-    mean, relative_variance, skewness, information = class_moments(p)
+    mean, relative_variance, skewness, information = moments.class_moments(p)
     correction = len(p) / (len(p) - ddof)
     return Decomposition(
         contribution=correction * (mean * relative_variance / 2),
@@ -122,7 +113,7 @@ def decompose(samples: Samples, *, where: Mask | None = None, ddof: int = 0) -> 
 
 
 def _keep_critical(values: PerClass, critical: Critical) -> PerClass:
-    return jnp.where(critical_mask(critical, values.shape), values, 0)
+    return jnp.where(moments.critical_mask(critical, values.shape), values, 0)
 
 
 def critical_max(samples: Samples, critical: Critical, *, where: Mask | None = None) -> PerInput:
@@ -201,7 +192,7 @@ def one_vs_all_information(
       0.693
     """
     p = checked_probabilities(samples, where)
-    *_, information = class_moments(jnp.stack([p, jnp.maximum(1 - p, 0)], axis=-1))
+    *_, information = moments.class_moments(jnp.stack([p, jnp.maximum(1 - p, 0)], axis=-1))
     return _keep_critical(information.sum(-1), critical).sum(-1)
 
 
@@ -229,8 +220,8 @@ def cbec(
       >>> round(float(cbec(jnp.array([[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]), [1, 2])), 3)
       0.25
     """
-    pairs = pairwise_confusion(checked_probabilities(samples, where))
-    is_critical = critical_mask(critical, pairs.shape[:-1])
+    pairs = moments.pairwise_confusion(checked_probabilities(samples, where))
+    is_critical = moments.critical_mask(critical, pairs.shape[:-1])
     crossing = jnp.where(~is_critical[..., :, None] & is_critical[..., None, :], pairs, 0)
     return jnp.sum(crossing * jnp.broadcast_to(as_float(weights), pairs.shape), axis=(-2, -1))
 
@@ -251,7 +242,7 @@ def confusion_matrix(
       >>> confusion_matrix(jnp.array([[1.0, 0.0], [0.0, 1.0]])).round(3).tolist()
       [[0.0, 0.25], [0.25, 0.0]]
     """
-    pairs = pairwise_confusion(checked_probabilities(samples, where))
+    pairs = moments.pairwise_confusion(checked_probabilities(samples, where))
     return pairs.mean(tuple(range(pairs.ndim - 2)))
 
 
@@ -319,7 +310,7 @@ def profiles(
     if normalise:
         total = values.sum(-1)
         values, rows = divide(values, total[..., None]), jnp.where(total > 0, rows, -1)
-    return segment_means(values, rows, values.shape[-1])
+    return moments.segment_means(values, rows, values.shape[-1])
 
 
 def error_signatures(
@@ -345,4 +336,4 @@ def error_signatures(
     classes = values.shape[-1]
     pairs = checked_labels("labels", labels, values.shape) * classes
     pairs += checked_labels("predictions", predictions, values.shape)
-    return segment_means(values, pairs, classes**2).reshape(classes, classes, classes)
+    return moments.segment_means(values, pairs, classes**2).reshape(classes, classes, classes)

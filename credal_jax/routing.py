@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PyTree
 
-from credal_jax._masking import as_float
+from credal_jax._core.arrays import as_float
 from credal_jax.errors import CredalError
 
 __all__ = ["RoutingTable", "Stage", "check_separation", "routed_grad", "routed_value_and_grad"]

@@ -6,8 +6,16 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Real
 
-from credal_jax._masking import Mask, divide, entropy, masked
-from credal_jax._shapes import check_last_axis, check_votes, replicated, shape_of
+from credal_jax._core.arrays import (
+    Mask,
+    check_last_axis,
+    check_votes,
+    divide,
+    entropy,
+    masked,
+    replicated,
+    shape_of,
+)
 from credal_jax.errors import CredalError
 
 __all__ = [

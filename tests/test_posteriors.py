@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from credal_jax import CredalError, CredalWarning, perclass, posteriors
-from credal_jax.posteriors.resnet import patches
+from credal_jax.posteriors.networks import patches
 from tests.support import needs_nnx
 
 KEY = jax.random.key(0)

@@ -1,10 +1,12 @@
-"""One data-parallel mesh over all devices of all hosts.
+"""Compiling for the devices, and placing arrays on one data-parallel mesh over all of them.
 
 Every host holds the same arrays, and hands its devices their parts. The compiler divides the work,
 so a result does not depend on the number of devices, beyond rounding.
 """
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +16,9 @@ from jaxtyping import ArrayLike, PyTree
 _AXIS = "data"
 # An accelerator is idle most of the time on batches that suit a CPU's caches.
 _ACCELERATOR_BATCHES = 16
+# Autotuning compiles and times many kernels for each product. cuBLAS's own choice is used instead.
+_GPU = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
 
 
 @functools.cache
@@ -45,12 +50,12 @@ def place(tree: PyTree, axis: int | None = None) -> PyTree:
 
 
 def divided(tree: PyTree) -> PyTree:
-    """In compiled code: shards the first axis over the devices, evenly or not."""
+    """Shards the first axis over the devices, evenly or not. Call it in compiled code."""
     return _constrained(tree, 0)
 
 
 def gathered(tree: PyTree) -> PyTree:
-    """In compiled code: replicates on every device, so that each host can read it."""
+    """Replicates on every device, so that each host can read it. Call it in compiled code."""
     return _constrained(tree, None)
 
 
@@ -58,3 +63,34 @@ def _constrained(tree: PyTree, axis: int | None) -> PyTree:
     if jax.device_count() == 1:
         return tree
     return jax.lax.with_sharding_constraint(tree, _sharding(axis))
+
+
+def compiler_options(backend: str, run_once: bool) -> dict[str, bool | int]:
+    """Returns XLA options that shorten compiling. Code that is `run_once` is not optimised."""
+    if backend != "cpu":
+        return dict(_GPU) if backend == "gpu" else {}
+    # XLA refuses an option that it does not know, and later versions lack this one.
+    older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return older | (_UNOPTIMISED if run_once else {})
+
+
+class Compiled:
+    """A function under `jax.jit` with those options. Inside another `jit`, call `__wrapped__`."""
+
+    def __init__(self, function: Callable[..., Any], static: int, run_once: bool) -> None:
+        self.__wrapped__, self._static, self._run_once = function, static, run_once
+
+    @functools.cached_property
+    def jitted(self) -> Any:
+        """The jitted function, made at the first call since asking for the backend starts it."""
+        options = compiler_options(jax.default_backend(), self._run_once)
+        static = tuple(range(self._static))
+        return jax.jit(self.__wrapped__, static_argnums=static, compiler_options=options)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.jitted(*arguments)
+
+
+def compiled_with(static: int, run_once: bool = False) -> Callable[[Callable[..., Any]], Compiled]:
+    """Compiles a function whose first `static` arguments are hashable constants."""
+    return lambda function: Compiled(function, static, run_once)

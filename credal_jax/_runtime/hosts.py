@@ -31,7 +31,7 @@ def from_first(tree: PyTree) -> PyTree:
 
 
 def check_same(value: str, what: str) -> None:
-    """Hosts that differed would wait for each other for ever, or mix two jobs."""
+    """Checks that all hosts have one value. Otherwise they could hang, or mix two jobs."""
     digest = np.frombuffer(hashlib.sha256(value.encode()).digest(), np.int32)
     if anywhere(bool((from_first(digest) != digest).any())):
         raise CredalError(f"The hosts do not have the same {what}. Give each the same.")
@@ -50,7 +50,7 @@ def together() -> Iterator[None]:
 
 
 def on_first(write: Callable[[], object]) -> None:
-    """Only the first host writes results. The others wait for it."""
+    """Calls `write` on the first host only, while the others wait for it."""
     with together():
         if is_first():
             write()

@@ -19,7 +19,7 @@ from credal_jax.errors import printable
 
 
 def say(message: object) -> None:
-    # One write, so lines do not mix.
+    """Prints a line on stderr in one write, so that the lines of two threads do not mix."""
     print(printable(f"{message}\n"), end="", file=sys.stderr, flush=True)
 
 

@@ -77,12 +77,12 @@ def stop_if_abandoned() -> None:
 
 
 def _in_one_order() -> bool:
-    """Devices that wait for each other must start their work in one order, so from one thread."""
+    """Tests for several devices, whose work has to be started in one order, so from one thread."""
     return jax.device_count() > 1
 
 
 def _pool(threads: int) -> ThreadPoolExecutor:
-    """Its threads use the caller's default device."""
+    """Creates a pool whose threads use the caller's default device."""
     device = jax.config.values["jax_default_device"]
 
     def enter() -> None:

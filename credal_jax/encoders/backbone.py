@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 from safetensors import SafetensorError, safe_open
 
-from credal_jax._masking import ABSENT
+from credal_jax._core.arrays import ABSENT
 from credal_jax.errors import CredalError
 
 States = Float[Array, "rows length width"]

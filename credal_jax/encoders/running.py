@@ -12,7 +12,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
 from credal_jax._runtime import devices
-from credal_jax._runtime.compiling import compiled_with
 from credal_jax._runtime.threads import two_at_a_time
 from credal_jax.encoders.backbone import Backbone, PackedRows, attend
 from credal_jax.encoders.cache import KEY, Positions, Shard
@@ -167,7 +166,7 @@ def as_stored(states: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.clip(states, -limit, limit).astype(jnp.float16)
 
 
-@compiled_with(static=3)
+@devices.compiled_with(static=3)
 def states(
     backbone: Backbone,
     layer: int | None,

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from credal_jax import perclass
-from credal_jax._extremes import FEW_CLASSES
+from credal_jax._core.extremes import FEW_CLASSES
 from credal_jax._masking import softmax
 from credal_jax.ellipsoid import probability_bounds
 from credal_jax.heads.bottleneck import label_bounds

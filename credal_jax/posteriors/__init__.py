@@ -12,8 +12,7 @@ Examples:
   (20, 5, 2)
 """
 
-from credal_jax.posteriors.networks import DeepEnsemble, LowRankBNN, MCDropout, MeanFieldBNN
+from credal_jax.posteriors.networks import DeepEnsemble, LowRankBNN, MCDropout, MeanFieldBNN, ResNet
 from credal_jax.posteriors.posterior import Posterior, fit
-from credal_jax.posteriors.resnet import ResNet
 
 __all__ = ["DeepEnsemble", "LowRankBNN", "MCDropout", "MeanFieldBNN", "Posterior", "ResNet", "fit"]

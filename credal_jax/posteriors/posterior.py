@@ -16,8 +16,7 @@ from numpy.typing import ArrayLike
 from credal_jax.encoders.features import Ragged
 from credal_jax.errors import CredalError, warn
 from credal_jax.losses import task_loss
-from credal_jax.posteriors.networks import DeepEnsemble, MCDropout, MeanFieldBNN, Network
-from credal_jax.posteriors.resnet import ResNet
+from credal_jax.posteriors.networks import DeepEnsemble, MCDropout, MeanFieldBNN, Network, ResNet
 from credal_jax.routing import Loss, Params, Routes
 from credal_jax.training.batches import BatchShape
 from credal_jax.training.loop import Epoch, LoopConfig, TrainData, train
@@ -25,6 +24,7 @@ from credal_jax.training.step import Batch, Optimiser
 from credal_jax.votes import vote_shares
 
 Variables = Mapping[str, PyTree]
+Inputs = Float[Array, "items *features"]
 InputArray = Float[np.ndarray, "items *features"]
 
 _SAMPLING_BATCH_SIZE = 1000
@@ -154,8 +154,9 @@ def fit(
             variables = {**history[-1][1], "params": jax.device_get(params["network"])}
             # The loop carries parameters alone, so running statistics are updated in a second pass.
             if state and not freeze_backbone:
+                noise_key = epoch_keys[number]
                 for rows in epoch(number).batches:
-                    variables |= _updated_state(network, variables, x[rows], epoch_keys[number])
+                    variables |= _apply_compiled(network, variables, x[rows], noise_key, True)[2]
             loss = math.inf
             # A weight's scale means little until the KL has its full weight.
             if held_out and not (isinstance(network, MeanFieldBNN) and number < epochs / 5):
@@ -206,7 +207,7 @@ def _validation_loss(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _init(network: Network, key: Array, x: Float[Array, "items *features"]) -> Variables:
+def _init(network: Network, key: Array, x: Inputs) -> Variables:
     params_key, sample_key = jax.random.split(key)
     return network.init({"params": params_key, **_rngs(sample_key)}, x)
 
@@ -228,7 +229,7 @@ def _load_backbone(variables: Variables, pretrained: Variables) -> dict[str, PyT
 def _check_batch_statistics(network: Network, variables: Variables, x: InputArray) -> None:
     """Refuses a backbone whose predictions for an item would depend on the rest of its batch."""
     if "batch_stats" in variables:
-        after = _updated_state(network, variables, x, jax.random.key(0), train=False)["batch_stats"]
+        after = _apply_compiled(network, variables, x, jax.random.key(0), False)[2]["batch_stats"]
         if not jax.tree.all(jax.tree.map(np.array_equal, variables["batch_stats"], after)):
             raise CredalError(
                 "The backbone normalises by the batch even when predicting. Give its __call__ an "
@@ -250,12 +251,7 @@ def _rngs(key: Array) -> dict[str, Array]:
 
 
 def _apply(
-    network: Network,
-    variables: Variables,
-    x: Float[Array, "items *features"],
-    key: Array,
-    *,
-    train: bool = False,
+    network: Network, variables: Variables, x: Inputs, key: Array, train: bool = False
 ) -> tuple[Float[Array, "items classes"], Float[Array, ""], Variables]:
     """Returns one draw's logits and KL term, and the backbone's new state."""
     mutable = [name for name in variables if name != "params"]
@@ -263,15 +259,7 @@ def _apply(
     return logits, kl, state
 
 
-@functools.partial(jax.jit, static_argnames=("network", "train"))
-def _updated_state(
-    network: Network,
-    variables: Variables,
-    x: Float[Array, "items *features"],
-    key: Array,
-    train: bool = True,
-) -> Variables:
-    return _apply(network, variables, x, key, train=train)[2]
+_apply_compiled = jax.jit(_apply, static_argnums=(0, 4))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -291,25 +279,22 @@ class _Elbo:
         return {"elbo": self._loss}
 
     def _loss(self, params: Params, batch: Batch) -> Float[Array, ""]:
-        weights = {
-            name: jax.lax.stop_gradient(tree)
-            if self.freeze_backbone and name == "backbone"
-            else tree
-            for name, tree in params["network"].items()
-        }
+        weights = dict(params["network"])
+        if self.freeze_backbone and "backbone" in weights:
+            weights["backbone"] = jax.lax.stop_gradient(weights["backbone"])
         variables = {**batch.constants["network"], "params": weights}
         x = batch.inputs.tokens.reshape(-1, *self.input_shape)
         assert batch.key is not None
-        logits, kl, _ = _apply(
-            self.network, variables, x, batch.key, train=not self.freeze_backbone
-        )
+        logits, kl, _ = _apply(self.network, variables, x, batch.key, not self.freeze_backbone)
         return jnp.asarray(task_loss(logits, batch.given["votes"]).mean() + batch.weights * kl)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def _sample(
-    network: Network, variables: Variables, x: Float[Array, "items *features"], keys: Array
+    network: Network, variables: Variables, x: Inputs, keys: Array
 ) -> Float[Array, "samples items classes"]:
+    """Draws the class probabilities once for each key."""
+
     def draw(key: Array) -> Float[Array, "items classes"]:
         return jax.nn.softmax(_apply(network, variables, x, key)[0])
 

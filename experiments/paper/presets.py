@@ -11,7 +11,7 @@ from jaxtyping import Array, PyTree
 
 import credal_jax as cj
 from credal_jax import losses
-from credal_jax._geometry import target_width
+from credal_jax._core.geometry import target_width
 from credal_jax._masking import centre
 from credal_jax.baselines import Bench, Estimate
 from credal_jax.baselines.families import CLASSIFIER, REGRESSOR, ClassMask, Family

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from credal_jax import losses
-from credal_jax._geometry import target_width
+from credal_jax._core.geometry import target_width
 from credal_jax._masking import centre, softmax
 from credal_jax.ellipsoid import probability_bounds
 from credal_jax.heads import Ambiguity, Centre, Inputs

@@ -132,7 +132,8 @@ def test_the_hubs_refusals_are_explained(hub, failure, name, revision, message):
 def test_a_half_cached_model_is_completed(hub, folder, revision, lost):
     shard(folder)
     (locate(NAME).folder / lost).unlink()
-    assert locate(NAME, revision).digest() == locate(str(folder)).revision
+    for _ in range(2):
+        assert locate(NAME, revision).digest() == locate(str(folder)).revision
 
 
 @pytest.mark.parametrize(

@@ -8,22 +8,27 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from credal_jax import _shared_search
-from credal_jax._geometry import Ellipsoid, normalise, project_to_ball
-from credal_jax._masking import ABSENT, centre, entropy, log_softmax, safe_sqrt, softmax
+from credal_jax._core.arrays import ABSENT, centre, entropy, log_softmax, safe_sqrt, softmax
+from credal_jax._core.geometry import Ellipsoid, normalise, project_to_ball
 
 Scalar = Float[Array, ""]
 Vector = Float[Array, " classes"]
 ClassIndex = Int[Array, ""]
+Moves = Float[Array, "moves classes"]
 
+# With more classes than this, a diagonal ellipsoid's classes share one search.
 FEW_CLASSES = 8
-_SEARCHED_ALONE = 3
+_SEARCHED_ALONE, _LEADERS = 3, 2
+_LOWERING_ANGLES, _RAISING_ANGLES = 48, 12
+_NEWTON_STEPS, _ASCENT_STEPS = 6, 12
 
 
 def probability_range(ellipsoid: Ellipsoid, certified: bool) -> tuple[Vector, Vector]:
+    """Computes the lowest and the highest probability of each class, from its log-odds."""
     classes = jnp.arange(len(ellipsoid.mu))
     if len(classes) == 2:
         reach = safe_sqrt(ellipsoid.gap_variances[0, 1])
@@ -43,18 +48,88 @@ def probability_range(ellipsoid: Ellipsoid, certified: bool) -> tuple[Vector, Ve
 
 
 def _log_odds_of_many(ellipsoid: Ellipsoid) -> tuple[Vector, Vector]:
-    """One search serves all classes, and a few leading ones also get their own."""
+    """Finds the extreme log-odds of all classes of a diagonal ellipsoid, in linear time.
+
+    Class k spends `sin a` of the unit ball's radius on moving its rivals, and the rest on moving
+    its own logit. How the rivals are best moved hardly depends on k, unless k is a leading class.
+    So the leading classes get their own searches, and one search over a grid of angles `a` serves
+    all others. Every point that is tried lies in the ellipsoid.
+    """
     fixed = jax.lax.stop_gradient(ellipsoid)
-    lowering = _shared_search.lowering_moves(fixed)
-    most = _shared_search.log_odds_after(ellipsoid, _shared_search.raising_moves(fixed), 1).max(0)
-    least = _shared_search.log_odds_after(ellipsoid, lowering, -1).min(0)
+    lowering = _lowering_moves(fixed)
+    most = _log_odds_after(ellipsoid, _raising_moves(fixed), 1).max(0)
+    least = _log_odds_after(ellipsoid, lowering, -1).min(0)
     likeliest = jax.lax.top_k(jnp.where(fixed.class_mask, -most, ABSENT), _SEARCHED_ALONE)[1]
     moved_most = jax.lax.top_k(-lowering[-1] - lowering[len(lowering) // 4], _SEARCHED_ALONE)[1]
-    highest = jax.vmap(functools.partial(_max_log_odds, ellipsoid, False, effort=(3, 25)))(
-        likeliest
-    )
-    lowest = jax.vmap(functools.partial(_min_log_odds, ellipsoid, False))(moved_most)
+    highest = jax.vmap(lambda k: _max_log_odds(ellipsoid, False, k, effort=(3, 25)))(likeliest)
+    lowest = jax.vmap(lambda k: _min_log_odds(ellipsoid, False, k))(moved_most)
     return most.at[likeliest].max(highest), least.at[moved_most].min(lowest)
+
+
+def _log_odds_after(ellipsoid: Ellipsoid, moves: Moves, sign: float) -> Moves:
+    """Returns the log-odds against each class, when it moves by `-sign` and its rivals as given."""
+    mu, sigma, class_mask = (x[None] for x in ellipsoid)
+    logits = jnp.where(class_mask, mu + jnp.abs(sigma) * moves, ABSENT)
+    # Taking the largest term from the sum would cancel, so the sum without it is made apart.
+    top = jnp.arange(moves.shape[1])[None] == logits.argmax(-1)[:, None]
+    lesser = jax.nn.logsumexp(jnp.where(top, ABSENT, logits), -1, keepdims=True)
+    total = jnp.logaddexp(lesser, logits.max(-1, keepdims=True))
+    shares = jnp.where(top, 0, jnp.minimum(jnp.exp(logits - total), 0.5))
+    rivals = jnp.where(top, lesser, total + jnp.log1p(-shares))
+    own = jnp.sqrt(jnp.maximum(1 - jnp.sum(moves**2, -1, keepdims=True) + moves**2, 0))
+    return rivals - mu + sign * jnp.abs(sigma) * own
+
+
+def _lowering_moves(ellipsoid: Ellipsoid) -> Moves:
+    """Minimises the sum of `exp(logit)` for each radius; the last radius is 1.
+
+    At a minimum, each logit has fallen by `W(t sigma^2 exp(mu))`, where W is Lambert's function.
+    Newton's method finds the multiplier t that gives each radius.
+    """
+    mu, sigma = _shifted(ellipsoid)
+    radii, offsets = _radii(_LOWERING_ANGLES, mu), mu + 2 * jnp.log(sigma)
+
+    def moved(log_t: Array) -> tuple[Moves, Moves]:
+        x = jnp.maximum(log_t + offsets, -80)
+        soft = jax.nn.softplus(x)
+        fall = soft * (1 - jnp.log1p(soft) / (2 + soft))  # Winitzki's approximation, then Newton.
+        fall *= (1 + x - jnp.log(fall)) / (1 + fall)
+        return fall, fall / sigma
+
+    def newton(_: Array, log_t: Array) -> Array:
+        fall, moves = moved(log_t)
+        square = jnp.sum(moves**2, -1, keepdims=True) + 1e-30
+        slope = jnp.sum(moves**2 / (1 + fall), -1, keepdims=True) / square
+        return log_t + jnp.log(radii / jnp.sqrt(square)) / jnp.maximum(slope, 1e-3)
+
+    linear = jnp.log(radii) - jax.nn.logsumexp(2 * (mu + jnp.log(sigma))) / 2
+    return -radii * normalise(moved(jax.lax.fori_loop(0, _NEWTON_STEPS, newton, linear))[1])
+
+
+def _raising_moves(ellipsoid: Ellipsoid) -> Moves:
+    """Maximises that sum for each radius: from the centre, and from the strongest classes' axes."""
+    mu, sigma = _shifted(ellipsoid)
+    radii = _radii(_RAISING_ANGLES, mu)
+    leaders = jax.lax.top_k(mu + radii * sigma, _LEADERS)[1].T
+    axes = radii[None] * jax.nn.one_hot(leaders, mu.shape[1], dtype=mu.dtype)
+    starts = jnp.concatenate([0 * axes[:1], axes]).reshape(-1, mu.shape[1])
+    radii = jnp.tile(radii, (_LEADERS + 1, 1))
+
+    def ascend(_: Array, moves: Moves) -> Moves:
+        logits = mu + sigma * moves
+        return radii * normalise(sigma * jnp.exp(logits - logits.max(-1, keepdims=True)))
+
+    return jnp.asarray(jax.lax.fori_loop(0, _ASCENT_STEPS, ascend, starts))
+
+
+def _shifted(ellipsoid: Ellipsoid) -> tuple[Float[Array, "1 classes"], Float[Array, "1 classes"]]:
+    mu = jnp.where(ellipsoid.class_mask, ellipsoid.mu, -1e9)
+    return (mu - mu.max())[None], jnp.maximum(jnp.abs(ellipsoid.scale), 1e-8)[None]
+
+
+def _radii(count: int, like: Array) -> Float[Array, "moves 1"]:
+    angles = (np.arange(count)[:, None] + 0.5) / (count - 0.5) * np.pi / 2
+    return jnp.asarray(np.sin(angles), like.dtype)
 
 
 def _other_classes(ellipsoid: Ellipsoid, k: ClassIndex) -> Bool[Array, " classes"]:
@@ -121,6 +196,7 @@ def _max_log_odds(
 
 
 def entropy_range(ellipsoid: Ellipsoid, certified: bool) -> tuple[Scalar, Scalar]:
+    """Computes the lowest and the highest entropy."""
     if certified:
         return _entropy_over_intervals(*probability_range(ellipsoid, certified=True))
     fixed = jax.lax.stop_gradient(ellipsoid)
@@ -168,6 +244,8 @@ def _nearest_uniform(ellipsoid: Ellipsoid) -> Vector:
 
 
 def _entropy_over_intervals(lower: Vector, upper: Vector) -> tuple[Scalar, Scalar]:
+    """Bounds the entropy of any distribution whose probabilities lie in these intervals."""
+
     def bisect(_: ArrayLike, bracket: tuple[Scalar, Scalar]) -> tuple[Scalar, Scalar]:
         low, high = bracket
         level = (low + high) / 2

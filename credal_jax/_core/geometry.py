@@ -1,19 +1,26 @@
 """One ellipsoid in logit space, `{mu + L u : |u| <= 1}`, and how to map over a batch of them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from credal_jax._masking import as_float, masked, masked_logits
-from credal_jax._shapes import Result, check_broadcast, check_last_axis, map_over_batch, replicated
+from credal_jax._core.arrays import (
+    as_float,
+    check_broadcast,
+    check_last_axis,
+    masked,
+    masked_logits,
+    replicated,
+)
 from credal_jax.errors import CredalError
 
-# Accelerators round matrix products to fewer bits unless told otherwise.
-_PRECISION = jax.lax.Precision.HIGHEST
+Result = TypeVar("Result")
+
 _MAX_UNROLLED_SUM = 8
 
 # The half-widths that Eq. 10 asks of a class with no error, and of one with the largest.
@@ -70,7 +77,8 @@ def target_width(
 
 
 def matmul(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
-    return jnp.matmul(a, b, precision=_PRECISION)
+    """Multiplies in full precision. By default an accelerator would round the factors."""
+    return jnp.matmul(a, b, precision="highest")
 
 
 def normalise(v: Float[Array, "*batch classes"]) -> Float[Array, "*batch classes"]:
@@ -122,9 +130,13 @@ def each_ellipsoid(
         columns = replicated(class_mask, batch_axes)[..., None, :]
         lower_triangle = jnp.tri(mu.shape[-1], dtype=bool).reshape((1,) * batch_axes + classes * 2)
         scale, _ = masked(scale, support[..., :, None] & columns & lower_triangle)
-    return map_over_batch(
-        function, Ellipsoid(mu.astype(dtype), scale.astype(dtype), support), like=support
-    )
+    for _ in range(batch_axes):
+        function = jax.vmap(function)
+    sharding = jax.typeof(support).sharding
+    if any(sharding.spec):  # On an explicit mesh, the compiler shards what is inside `function`.
+        by_batch = sharding.update(spec=PartitionSpec(*sharding.spec[:-1]))
+        function = jax.sharding.auto_axes(function, out_sharding=by_batch)
+    return function(Ellipsoid(mu.astype(dtype), scale.astype(dtype), support))
 
 
 def farthest_point(ellipsoid: Ellipsoid) -> Float[Array, " classes"]:

@@ -9,8 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from credal_jax._masking import Mask, divide, masked
-from credal_jax._shapes import check_last_axis, replicated
+from credal_jax._core.arrays import Mask, check_last_axis, divide, masked, replicated
 from credal_jax.errors import CredalError
 
 Critical = Sequence[ArrayLike] | ArrayLike
