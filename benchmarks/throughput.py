@@ -23,8 +23,7 @@ from credal_jax.config import DEFAULT_ENCODER
 from credal_jax.data.given import as_table
 from credal_jax.decisions.actions import ACTIONS
 from credal_jax.export.folder import write_export
-from credal_jax.export.onnx_model import run_sorted
-from credal_jax.export.quantised import calibrated_in_8_bits
+from credal_jax.export.onnx_model import calibrated_in_8_bits, run_sorted
 from experiments.record import launch
 
 MODEL = flags.DEFINE_string("model", None, "A saved model of texts, with a label.", required=True)

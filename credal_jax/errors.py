@@ -7,8 +7,8 @@ import traceback
 import warnings
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-# Control characters other than the newline, and the overrides of writing direction.
-_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# Control characters other than the newline, overrides of writing direction, and what XML forbids.
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
 
 def printable(text: str) -> str:

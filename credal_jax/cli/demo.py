@@ -8,14 +8,13 @@ import numpy as np
 from scipy import stats
 
 import credal_jax as cj
-from credal_jax._runtime.atomic import check_writable
-from credal_jax.data.prediction_files import check_suffix
 from credal_jax.data.synthetic import shuffled_splits, synthetic_reviews, unfamiliar_texts
 from credal_jax.decisions.actions import ACTIONS
 from credal_jax.encoders.features import Indices
 from credal_jax.evaluation.metrics import spearman
 from credal_jax.evaluation.result import TITLES
 from credal_jax.model.storage import check_target
+from credal_jax.report.page import check_report_target
 
 _SIZES = {"train": 800, "validation": 500, "test": 300}
 _SHOWN = (
@@ -37,8 +36,8 @@ def run(
     report: str = "credal-jax-demo.html",
     **settings: Any,
 ) -> None:
-    check_suffix(report, (".html", ".htm"), "report")
-    check_writable(Path(report))
+    """Fits and evaluates a model, shows which action each known cause gets, and writes a report."""
+    check_report_target(report, overwrite)
     if out:
         check_target(Path(out), overwrite)
     print(
@@ -77,7 +76,9 @@ def run(
         print(f"Saved the model to {out}.")
     print("Next, with your own votes: credal-jax fit FILE --out=MODEL")
     print("For files to try that on: credal-jax example --out=FOLDER")
-    cj.write_report(result, report, title="A model of synthetic restaurant reviews")
+    cj.write_report(
+        result, report, title="A model of synthetic restaurant reviews", overwrite=overwrite
+    )
     print(f"Open the report: {Path(report).absolute()}")
 
 

@@ -1,4 +1,4 @@
-"""Each command's flags. Settings and column options come from their dataclasses."""
+"""Describing and parsing flags. Settings and column options come from their dataclasses."""
 
 import dataclasses
 import os
@@ -15,6 +15,8 @@ from credal_jax.errors import CredalError
 
 SETTINGS = tuple(field.name for field in dataclasses.fields(Config))
 COLUMNS = tuple(field.name for field in dataclasses.fields(ReadOptions))
+READING = (*COLUMNS, "classes")
+HOSTS = ("distributed", "coordinator", "processes", "process")
 
 _DEFINE = {
     str: flags.DEFINE_string,
@@ -23,9 +25,9 @@ _DEFINE = {
     bool: flags.DEFINE_bool,
     tuple: flags.DEFINE_multi_string,
 }
-_OTHERS: dict[str, tuple[type, str]] = {
+FLAGS: dict[str, tuple[type, str]] = {
     "out": (str, "Where to write the result."),
-    "overwrite": (bool, "Replace what is at --out."),
+    "overwrite": (bool, "Replace an existing file, even if it may hold answers or edits."),
     "classes": (tuple, "Order, merge or rename a slot's classes: [SLOT:]A,B,C or 1=low,2=low,3=."),
     "split": (str, "Which rows to use: train, validation, test or all."),
     "json": (str, "Also write the figures to this file."),
@@ -40,6 +42,7 @@ _OTHERS: dict[str, tuple[type, str]] = {
     "corrections": (str, "A file of corrections, with an id column and one for each concept."),
     "format": (str, "stablehlo or onnx. Default: stablehlo, and onnx with --bits=8."),
     "bits": (int, "32, or 8 to quantise the encoder and calibrate again on DATA. Default: 32."),
+    "training_ids": (bool, "Reveal the training items' ids, which `similar` refers to."),
     "host": (str, "The address to listen on. Any but loopback needs a token. Default: 127.0.0.1."),
     "port": (int, "The port to listen on; 0 takes a free one. Default: 8000."),
     "token": (str, "The bearer token that requests must carry. Default: $CREDAL_JAX_TOKEN."),
@@ -53,25 +56,21 @@ _PATHS = ("out", "json", "encoder", "report", "label_config", "corrections")
 
 def describe(name: str) -> tuple[type, str]:
     """Returns a flag's type and its line of help."""
-    for field in (*dataclasses.fields(Config), *dataclasses.fields(ReadOptions)):
-        if field.name == name:
-            kind, text = (
-                str if field.default is None else type(field.default),
-                field.metadata["help"],
-            )
-            if kind is str and field.metadata.get("allowed"):
-                text += f" One of {', '.join(field.metadata['allowed'])}."
-            if field.default and name not in ("max_error", "max_missed", "max_review"):
-                others = "".join(
-                    f" ({preset.defaults[name]} for {title})"
-                    for title, preset in PRESETS.items()
-                    if name in preset.defaults
-                )
-                text += f" Default: {field.default}{others}."
-            if only := field.metadata.get("only"):
-                text += f" Only for --preset={only}."
-            return kind, text
-    return _OTHERS[name]
+    fields = {x.name: x for kind in (Config, ReadOptions) for x in dataclasses.fields(kind)}
+    if not (field := fields.get(name)):
+        return FLAGS[name]
+    kind = field.metadata.get("type") or (str if field.default is None else type(field.default))
+    text = field.metadata["help"]
+    if kind is str and field.metadata.get("allowed"):
+        text += f" One of {', '.join(field.metadata['allowed'])}."
+    if field.default and name not in ("max_error", "max_missed", "max_review"):
+        others = (
+            f" ({x.defaults[name]} for {n})" for n, x in PRESETS.items() if name in x.defaults
+        )
+        text += f" Default: {field.default}{''.join(others)}."
+    if only := field.metadata.get("only"):
+        text += f" Only for --preset={only}."
+    return kind, text
 
 
 def parse(names: Iterable[str], arguments: Sequence[str]) -> tuple[list[str], dict[str, Any]]:
@@ -81,8 +80,8 @@ def parse(names: Iterable[str], arguments: Sequence[str]) -> tuple[list[str], di
         kind, text = describe(name)
         _DEFINE[kind](name, None, text, flag_values=values)  # type: ignore[operator]
     try:
-        expanded = values.read_flags_from_files(list(arguments))
-        positional = values(["credal-jax", *map(_underscored, _with_values(expanded))])[1:]
+        words = values.read_flags_from_files(list(arguments))
+        positional = values(["credal-jax", *map(_normalised, words, [*words[1:], "-"])])[1:]
     except flags.Error as error:
         raise CredalError(f"{str(error).rstrip('.')}. Add --help to see the flags.") from None
     given: dict[str, Any] = {name: values[name].value for name in values if values[name].present}
@@ -94,24 +93,17 @@ def parse(names: Iterable[str], arguments: Sequence[str]) -> tuple[list[str], di
     return positional, given | joined | paths
 
 
-def _with_values(arguments: list[str]) -> list[str]:
-    """`--ordered` with no value is about the label, and must not swallow a flag or the data."""
-    return [
-        f"{word}=label"
-        if word == "--ordered"
-        and (after.startswith("-") or os.path.exists(after) or "/" in after or is_benchmark(after))
-        else word
-        for word, after in zip(arguments, [*arguments[1:], "-"], strict=False)
-    ]
-
-
-def _underscored(argument: str) -> str:
-    name, equals, value = argument.partition("=")
-    return f"--{name[2:].replace('-', '_')}{equals}{value}" if name.startswith("--") else argument
+def _normalised(word: str, after: str) -> str:
+    """Accepts hyphens in a flag's name, and keeps a bare `--ordered` from swallowing the data."""
+    is_no_slot = after.startswith("-") or "/" in after or os.path.exists(after)
+    if word == "--ordered" and (is_no_slot or is_benchmark(after)):
+        return "--ordered=label"
+    name, equals, value = word.partition("=")
+    return f"--{name[2:].replace('-', '_')}{equals}{value}" if name.startswith("--") else word
 
 
 def parse_classes(entries: Sequence[str]) -> dict[str, dict[str, str]]:
-    """`food:1=bad,3=,good` as `{"food": {"1": "bad", "3": "", "good": "good"}}`."""
+    """Reads `food:1=bad,3=,good` as `{"food": {"1": "bad", "3": "", "good": "good"}}`."""
     classes: dict[str, dict[str, str]] = {}
     for entry in entries:
         slot, *rest = _divide(entry, ":", 1)
@@ -126,3 +118,35 @@ def parse_classes(entries: Sequence[str]) -> dict[str, dict[str, str]]:
 def _divide(text: str, at: str, most: int = 0) -> list[str]:
     """Splits where no backslash stands in front."""
     return re.split(rf"(?<!\\){at}", text, maxsplit=most)
+
+
+def join_hosts(given: dict[str, Any]) -> None:
+    """Joins a job's other processes, and takes those flags out. It must precede any use of JAX."""
+    detect, address, count, index = (given.pop(name, None) for name in HOSTS)
+    by_hand = {address, count, index} != {None}
+    if not (detect or by_hand):
+        return
+    remedy = (
+        "Give --coordinator=HOST:PORT, --processes=N and --process=0 to N-1 together, or only "
+        "--distributed on a TPU slice or under Slurm."
+    )
+    if by_hand and not (re.fullmatch(r".+:\d+", address or "") and index in range(count or 0)):
+        raise CredalError(remedy)
+    import jax
+
+    # That service takes SIGTERM for itself and waits to be polled, so `kill` would be ignored.
+    jax.config.update("jax_enable_preemption_service", False)
+    # JAX's coordinator listens on every interface unless it is told otherwise.
+    local = by_hand and address.startswith(("localhost:", "127.", "[::1]:"))
+    try:
+        jax.distributed.initialize(
+            address,
+            count,
+            index,
+            cluster_detection_method="deactivate" if by_hand else None,
+            coordinator_bind_address=address if local else None,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise CredalError(
+            f"Cannot join the other hosts ({str(error).strip()}). {remedy}"
+        ) from error

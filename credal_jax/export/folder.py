@@ -3,7 +3,6 @@
 import dataclasses
 import importlib.util
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -11,94 +10,86 @@ import jax
 import numpy as np
 
 import credal_jax
-from credal_jax._runtime.atomic import check_writable, replacing
+from credal_jax._runtime.atomic import FolderFormat
 from credal_jax.decisions.actions import ACTIONS
 from credal_jax.encoders.tokens import UNKNOWN_TOKENS, make_tokenizer
 from credal_jax.errors import CredalError
-from credal_jax.export.graph import predicting, signature
+from credal_jax.export.graph import Signature, predicting, signature
 from credal_jax.model.model import Model
 
-_FORMAT = "credal_jax export"
-_DESCRIPTION, _TOKENIZER = "export.json", "tokenizer.json"
 _GRAPHS = {"stablehlo": "model.stablehlo", "onnx": "model.onnx"}
+_FOLDER = FolderFormat(
+    "an export", "credal_jax export", ("export.json", "tokenizer.json", *_GRAPHS.values())
+)
 
 
-def check_request(folder: Path, kind: str, bits: int, overwrite: bool) -> None:
-    """Refuses what would fail or destroy something, before the model is loaded."""
+def check_export(model: Model, folder: Path, kind: str, bits: int, overwrite: bool) -> None:
+    """Refuses an export that would fail or destroy something, before any slow step."""
+    contents = model._contents
     if kind not in _GRAPHS:
         raise CredalError(f"--format must be {' or '.join(_GRAPHS)}; got {kind!r}.")
     if bits not in (8, 32):
         raise CredalError(f"--bits must be 32 or 8; got {bits}.")
-    if bits == 8 and kind != "onnx":
-        raise CredalError("--bits=8 is for --format=onnx.")
+    if bits == 8 and not (kind == "onnx" and contents.encoder):
+        raise CredalError("--bits=8 is for --format=onnx, and not for a model fitted on features.")
     if kind == "onnx" and not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise CredalError(
-            "--format=onnx needs ONNX and ONNX Runtime, which the extra `onnx` installs. In the "
-            'clone, run: pip install ".[onnx]"'
-        )
+        raise CredalError('--format=onnx needs an extra. In the clone, run: pip install ".[onnx]"')
     if kind == "stablehlo" and jax.device_count() > 1:
         raise CredalError(
             f"A StableHLO export made here would need {jax.device_count()} devices to run. "
             "Export on one device, as with JAX_PLATFORMS=cpu."
         )
-    check_writable(folder)
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    file = folder / _DESCRIPTION
-    if not (file.is_file() and _FORMAT.encode() in file.read_bytes()):
-        raise CredalError(
-            f"{folder} exists and is not an export, so it is left alone. Choose a new name."
-        )
-    if not overwrite:
-        raise CredalError(
-            f"{folder} already holds an export. Choose a new name, or replace it with --overwrite."
-        )
-
-
-def check_model(model: Model, bits: int) -> None:
-    encoder = model._contents.encoder
-    if model._contents.method.external:
+    if contents.method.external:
         raise CredalError("An external model needs your own model's predictions. Use `predict`.")
-    if encoder and encoder.spec.pair_pooling:
+    if contents.encoder and contents.encoder.spec.pair_pooling:
         raise CredalError(
             "This model also encodes each text of a pair alone, which an export cannot do. Use "
             "`predict` or `serve`, or fit with an encoder that is not a sentence encoder."
         )
-    if bits == 8 and not encoder:
-        raise CredalError("--bits=8 quantises the encoder, and this model was fitted on features.")
+    _FOLDER.check_output(folder, overwrite)
 
 
 def write_export(
-    model: Model, folder: Path, kind: str, bits: int = 32, overwrite: bool = False
+    model: Model,
+    folder: Path,
+    kind: str,
+    bits: int = 32,
+    overwrite: bool = False,
+    training_ids: bool = False,
 ) -> None:
     """Writes the folder whole or not at all. For 8 bits, pass `calibrated_in_8_bits(model)`."""
+    check_export(model, folder, kind, bits, overwrite)
     contents = model._contents
-    check_model(model, bits)
     function, inputs = predicting(contents), signature(contents)
     if kind == "onnx":
         from credal_jax.export.onnx_model import to_onnx
 
         graph = to_onnx(function, inputs, quantise=bits == 8)
     else:
-        export = jax.export.export(jax.jit(function), platforms=("cpu", "cuda", "tpu"))
-        graph = bytes(export(inputs).serialize())
-    description = {"format": _FORMAT, "graph": _GRAPHS[kind], "bits": bits} | _describe(model)
-    with replacing(folder) as draft:
-        if folder.is_dir():  # The user's own files in the old export's folder stay.
-            ours = {str(folder): (_DESCRIPTION, _TOKENIZER, *_GRAPHS.values())}
-            shutil.copytree(folder, draft, symlinks=True, ignore=lambda at, _: ours.get(at, ()))
-        draft.mkdir(exist_ok=True)
+        graph = _to_stablehlo(function, inputs)
+    about = {"format": _FOLDER.marker, "graph": _GRAPHS[kind], "bits": bits} | _describe(model)
+    with _FOLDER.replacing(folder, overwrite) as draft:
         (draft / _GRAPHS[kind]).write_bytes(graph)
         if encoder := contents.encoder:
-            tokenizer = make_tokenizer(encoder.tokenizer, encoder.spec.max_length)
-            (draft / _TOKENIZER).write_bytes(tokenizer.to_str().encode())
-            unknown = sorted(
-                {i for i in map(tokenizer.token_to_id, UNKNOWN_TOKENS) if i is not None}
-            )
-            description |= {"prefix": encoder.spec.prefix, "unknown_token_ids": unknown}
-        description["training_ids"] = list(contents.indexed_ids)
-        (draft / _DESCRIPTION).write_text(json.dumps(description, indent=1) + "\n", "utf-8")
-        check_request(folder, kind, bits, overwrite)  # Another process may have written here.
+            spec = encoder.spec
+            tokenizer = make_tokenizer(encoder.tokenizer, spec.max_length, spec.truncation_side)
+            (draft / "tokenizer.json").write_bytes(tokenizer.to_str().encode())
+            unknown = {i for i in map(tokenizer.token_to_id, UNKNOWN_TOKENS) if i is not None}
+            about |= {"prefix": spec.prefix, "unknown_token_ids": sorted(unknown)}
+        if training_ids:
+            about["training_ids"] = list(contents.indexed_ids)
+        (draft / "export.json").write_text(json.dumps(about, indent=1) + "\n", "utf-8")
+
+
+def _to_stablehlo(function: Any, inputs: Signature) -> bytes:
+    """Serialises the graph without the local paths of the source files that it was traced from."""
+    before = jax.config.values[setting := "jax_traceback_in_locations_limit"]
+    jax.config.update(setting, 0)
+    try:
+        export = jax.export.export(jax.jit(function), platforms=("cpu", "cuda", "tpu"))
+        return bytes(export(inputs).serialize())
+    finally:
+        jax.config.update(setting, before)
 
 
 def _describe(model: Model) -> dict[str, Any]:
@@ -113,6 +104,7 @@ def _describe(model: Model) -> dict[str, Any]:
     largest = float(np.finfo(np.float32).max)
     return {
         "version": credal_jax.__version__,
+        "jax_version": jax.__version__,
         "model_id": model.id,
         "has_label": model._contents.method.has_label,
         "slots": [dataclasses.asdict(slot) for slot in model.slots],

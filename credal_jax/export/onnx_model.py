@@ -1,4 +1,4 @@
-"""A JAX function as an ONNX model, and running one in ONNX Runtime."""
+"""A JAX function as an ONNX model, running one in ONNX Runtime, and calibrating one in 8 bits."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,12 +12,17 @@ from jaxtyping import Array, Float
 from onnx import helper
 
 import credal_jax
-from credal_jax.encoders import blocks
+from credal_jax.data.table import VoteTable
+from credal_jax.encoders import backbone
+from credal_jax.encoders.features import Flags
 from credal_jax.encoders.tokens import Tokens
 from credal_jax.errors import CredalError
-from credal_jax.export.graph import Arrays, Signature
+from credal_jax.export.graph import Arrays, Signature, scoring, signature
 from credal_jax.export.primitives import ENCODER_PRODUCT, Translator
 from credal_jax.export.tensors import element_type
+from credal_jax.methods.forward import BOUNDS
+from credal_jax.methods.scores import Scores
+from credal_jax.model.model import Model
 
 _OPSET, _IR_VERSION = 20, 9
 _BATCH_TOKENS = 1024
@@ -38,7 +43,7 @@ def to_onnx(
                 size_node = builder.node("Shape", name, start=axis, end=axis + 1)
                 builder.sizes.setdefault(str(size), size_node)
     results = zip(sorted(outputs.items()), builder.run(jaxpr, tensors), strict=True)
-    ends = [(_declared(n, x), builder.whole(y, range(x.ndim), x.shape)) for (n, x), y in results]
+    ends = [(_declared(n, x), builder.expand(y, range(x.ndim), x.shape)) for (n, x), y in results]
     if sum(x.nbytes for x in builder.constants.values()) > onnx.checker.MAXIMUM_PROTOBUF:
         raise CredalError("An ONNX file holds up to 2 GB. Use --bits=8 or --format=stablehlo.")
     model = helper.make_model(
@@ -63,15 +68,32 @@ def run_sorted(
         ids, types = np.zeros((2, *mask.shape), np.int64)
         ids[mask] = np.concatenate([texts[row].ids for row in rows])
         types[mask] = np.concatenate([texts[row].types for row in rows])
-        inputs = {
-            "input_ids": ids,
-            "token_type_ids": types,
-            "attention_mask": mask.astype(np.int64),
-        }
+        inputs = {"input_ids": ids, "token_type_ids": types, "attention_mask": np.int64(mask)}
         flagged = np.array([bool(texts[row].flags) for row in rows])
         parts.append(session.run(None, inputs | {"flagged": flagged}))
     columns = zip(session.get_outputs(), zip(*parts, strict=True), strict=True)
     return {output.name: np.concatenate(own)[np.argsort(order)] for output, own in columns}
+
+
+def calibrated_in_8_bits(model: Model, data: object, **settings: Any) -> Model:
+    """Does what `Model.calibrate` does, with the quantised encoder in place of the model's own."""
+    return _Quantised(model._contents).calibrate(data, **settings)
+
+
+class _Quantised(Model):
+    def _calibration_scores(self, table: VoteTable) -> tuple[Scores, Flags]:
+        contents = self._contents
+        if not contents.encoder or table.features is not None:
+            raise CredalError("--bits=8 quantises the encoder, so it needs texts, not features.")
+        score, texts = scoring(contents), contents.encoder.tokenize(table.contents)
+
+        def fields(inputs: Arrays) -> dict[str, Any]:
+            found = score(inputs)._asdict().items()
+            return {name: x for name, x in found if x is not None and name not in BOUNDS}
+
+        session = onnxruntime.InferenceSession(to_onnx(fields, signature(contents), quantise=True))
+        scores = Scores._make(map(run_sorted(session, texts).get, Scores._fields))
+        return scores, [text.flags for text in texts]
 
 
 def _declared(name: str, array: jax.ShapeDtypeStruct) -> onnx.ValueInfoProto:
@@ -86,7 +108,7 @@ def layer_norm(
     bias: Float[Array, " width"],
     epsilon: float,
 ) -> Float[Array, "*batch width"]:
-    """The translator knows this function by its name."""
+    """Normalises the last axis. The translator recognises this function by its name."""
     scale, bias = (jax.numpy.broadcast_to(y, x.shape) for y in (scale, bias))
     return jax.nn.standardize(x, epsilon=epsilon) * scale + bias
 
@@ -98,7 +120,7 @@ def _marked(call: Callable[..., Any], arguments: Any, keywords: Any, context: An
         params = module.variables["params"]
         bias = params.get("bias", np.zeros(params["scale"].shape, np.float32))
         return layer_norm(*arguments, params["scale"], bias, module.epsilon)
-    if isinstance(module, blocks.Dense):
+    if isinstance(module, backbone.Dense):
         with jax.named_scope(ENCODER_PRODUCT):
             return call(*arguments, **keywords)
     return call(*arguments, **keywords)

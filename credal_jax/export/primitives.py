@@ -36,13 +36,14 @@ _SCATTERS = {
 
 
 class Translator(Builder):
-    """The rule for the primitive `name` is the method `_name`."""
+    """Translates a jaxpr. The rule for the primitive `name` is the method `_name`."""
 
     def __init__(self, quantise: bool) -> None:
         super().__init__()
         self._quantise = quantise
 
     def run(self, closed: ClosedJaxpr, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """Adds the nodes of each equation in turn, and returns the jaxpr's outputs."""
         jaxpr = closed.jaxpr
         given = [*map(Tensor.of, closed.consts), *inputs]
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
@@ -63,7 +64,7 @@ class Translator(Builder):
         if name in _UNCHANGED:
             return xs[0]
         if name in _ELEMENTWISE:
-            result = self.each(_ELEMENTWISE[name], _out(step), *xs)
+            result = self.apply(_ELEMENTWISE[name], _out(step), *xs)
             return result._replace(factors=xs) if name == "mul" else result
         family = name.removeprefix("reduce_") in _REDUCTIONS and "reduce"
         rule: Callable[..., Any] | None = getattr(self, f"_{family or name.split('-')[0]}", None)
@@ -72,16 +73,16 @@ class Translator(Builder):
         return rule(step, *xs)
 
     def _jit(self, step: JaxprEqn, *xs: Tensor) -> Any:
-        """ONNX Runtime has a fast kernel for each of the encoder's named functions."""
+        """Inlines a call, unless ONNX Runtime has a fast kernel for that function."""
         name, shape = step.params["name"], _out(step)
         if name == "exact_gelu":
-            return self.each("Gelu", shape, *xs)
+            return self.apply("Gelu", shape, *xs)
         if name not in ("attention_weights", "layer_norm"):
             return self.run(step.params["jaxpr"], xs)
-        data = self.whole(xs[0], axes := (*wide(shape[:-1]), len(shape) - 1), shape)
+        data = self.expand(xs[0], axes := (*wide(shape[:-1]), len(shape) - 1), shape)
         if name == "attention_weights":
             return self.squeezed(self.node("Softmax", data), axes, shape)
-        scale, bias = (self.whole(x, [0], shape[-1:]) for x in xs[1:3])
+        scale, bias = (self.expand(x, [0], shape[-1:]) for x in xs[1:3])
         data = self.node("LayerNormalization", data, scale, bias, epsilon=float(xs[3].data))
         return self.squeezed(data, axes, shape)
 
@@ -100,7 +101,7 @@ class Translator(Builder):
 
         def stored(values: Sequence[Tensor]) -> list[Data]:
             parts = zip(values, layouts, body.out_avals, strict=False)
-            return [self.whole(x, axes, aval.shape) for x, axes, aval in parts]
+            return [self.expand(x, axes, aval.shape) for x, axes, aval in parts]
 
         def declared(dtype: Any, rank: int) -> Any:
             name = self.new_name(len(self.scopes) - 1)
@@ -129,35 +130,35 @@ class Translator(Builder):
         return x if element_type(old) == element_type(new) else self.cast(x, new)
 
     def _ne(self, step: JaxprEqn, *xs: Tensor) -> Tensor:
-        return self.each("Not", _out(step), self.each("Equal", _out(step), *xs))
+        return self.apply("Not", _out(step), self.apply("Equal", _out(step), *xs))
 
     def _rem(self, step: JaxprEqn, *xs: Tensor) -> Tensor:
-        return self.each("Mod", _out(step), *xs, fmod=1)
+        return self.apply("Mod", _out(step), *xs, fmod=1)
 
     def _rsqrt(self, step: JaxprEqn, x: Tensor) -> Tensor:
-        return self.each("Reciprocal", _out(step), self.each("Sqrt", _out(step), x))
+        return self.apply("Reciprocal", _out(step), self.apply("Sqrt", _out(step), x))
 
     def _square(self, step: JaxprEqn, x: Tensor) -> Tensor:
-        return self.each("Mul", _out(step), x, x)
+        return self.apply("Mul", _out(step), x, x)
 
     def _integer_pow(self, step: JaxprEqn, x: Tensor) -> Tensor:
-        return self.each("Pow", _out(step), x, np.float32(step.params["y"]))
+        return self.apply("Pow", _out(step), x, np.float32(step.params["y"]))
 
     def _is_finite(self, step: JaxprEqn, x: Tensor) -> Tensor:
-        return self.each("Less", _out(step), self.each("Abs", _out(step), x), np.float32(np.inf))
+        return self.apply("Less", _out(step), self.apply("Abs", _out(step), x), np.float32(np.inf))
 
     def _log1p(self, step: JaxprEqn, x: Tensor) -> Tensor:
-        """`log(u) x / (u - 1)` with `u = 1 + x` cancels the rounding of u (Goldberg, 1991)."""
+        """Computes `log(u) x / (u - 1)` with `u = 1 + x`, in which the rounding of u cancels."""
         shape, one = _out(step), np.float32(1)
-        u = self.each("Add", shape, x, one)
-        ratio = self.each("Div", shape, x, self.each("Sub", shape, u, one))
-        value = self.each("Mul", shape, self.each("Log", shape, u), ratio)
-        return self.each("Where", shape, self.each("Equal", shape, u, one), x, value)
+        u = self.apply("Add", shape, x, one)
+        ratio = self.apply("Div", shape, x, self.apply("Sub", shape, u, one))
+        value = self.apply("Mul", shape, self.apply("Log", shape, u), ratio)
+        return self.apply("Where", shape, self.apply("Equal", shape, u, one), x, value)
 
     def _select_n(self, step: JaxprEqn, which: Tensor, no: Tensor, yes: Tensor) -> Tensor:
         if _type(step.outvars[0]) != np.bool_:
-            return self.each("Where", _out(step), which, yes, no)
-        chosen = self.each("Where", _out(step), which, self.cast(yes, int), self.cast(no, int))
+            return self.apply("Where", _out(step), which, yes, no)
+        chosen = self.apply("Where", _out(step), which, self.cast(yes, int), self.cast(no, int))
         return self.cast(chosen, bool)
 
     def _iota(self, step: JaxprEqn) -> Tensor:
@@ -175,12 +176,12 @@ class Translator(Builder):
         old, new = wide(before), wide(after)
         if [before[axis] for axis in old] == (sizes := [after[axis] for axis in new]):
             return x.moved(dict(zip(old, new, strict=True)))
-        return Tensor(self.reshaped(self.whole(x, old, before), sizes), new)
+        return Tensor(self.reshaped(self.expand(x, old, before), sizes), new)
 
     _squeeze = _reshape
 
     def _tile(self, step: JaxprEqn, x: Tensor) -> Tensor:
-        data = self.whole(x, axes := range(len(_in(step))), _in(step))
+        data = self.expand(x, axes := range(len(_in(step))), _in(step))
         data = self.node("Tile", data, self.vector(step.params["reps"]))
         return self.squeezed(data, axes, _out(step))
 
@@ -221,7 +222,7 @@ class Translator(Builder):
             return xs[0]
         axes = layout(shape, [axis, *(own for x in xs for own in x.axes)])
         shapes = [(*shape[:axis], size, *shape[axis + 1 :]) for size in sizes]
-        parts = [self.whole(x, axes, own) for x, own in zip(xs, shapes, strict=True)]
+        parts = [self.expand(x, axes, own) for x, own in zip(xs, shapes, strict=True)]
         return Tensor(self.node("Concat", *parts, axis=axes.index(axis)), axes)
 
     def _concatenate(self, step: JaxprEqn, *xs: Tensor) -> Tensor:
@@ -267,14 +268,14 @@ class Translator(Builder):
 
     def _cumsum(self, step: JaxprEqn, x: Tensor) -> Tensor:
         axis, shape = step.params["axis"], _in(step)
-        data = self.whole(x, axes := [*(own for own in x.axes if own != axis), axis], shape)
+        data = self.expand(x, axes := [*(own for own in x.axes if own != axis), axis], shape)
         data = self.node("CumSum", data, np.array(-1), reverse=int(step.params["reverse"]))
         return self.squeezed(data, axes, shape)
 
     def _ranked(self, step: JaxprEqn, x: Tensor, axis: int, largest: int) -> list[Tensor]:
         """Returns the leading values and their positions. Ties keep their order."""
         axis %= len(shape := _out(step))
-        data = self.whole(x, axes := [*(own for own in x.axes if own != axis), axis], _in(step))
+        data = self.expand(x, axes := [*(own for own in x.axes if own != axis), axis], _in(step))
         found = self.nodes("TopK", [data, self.vector([shape[axis]])], 2, largest=largest)
         return [self.squeezed(data, axes, shape) for data in found]
 
@@ -307,8 +308,9 @@ class Translator(Builder):
     def _contract(
         self, a: Tensor, b: Tensor, over: Sequence[int], shape: Shape, quantise: bool
     ) -> Tensor:
+        """Sums the product of two tensors over some axes, as one matrix product."""
         if not over:
-            return self.each("Mul", shape, a, b)
+            return self.apply("Mul", shape, a, b)
         # A constant goes on the right, where it is packed once. Otherwise, avoid a transposition.
         a, b = sorted((a, b), key=lambda x: (not isinstance(x.data, str), x.axes[-1:] != over[-1:]))
         shared = [axis for axis in a.axes if axis in b.axes and axis not in over]
@@ -324,14 +326,20 @@ class Translator(Builder):
         return Tensor(data, axes)
 
     def _in_8_bits(self, x: Data, weights: Data) -> str:
-        """ONNX Runtime's dynamic quantisation, with a scale for each column of the weights."""
+        """Multiplies in 8 bits, with a scale for each row of `x` and each column of the weights.
+
+        ONNX's own dynamic quantisation has one scale for the batch, so texts would affect others.
+        """
         assert isinstance(weights, np.ndarray)
-        scales = np.maximum(np.abs(weights).max(0), 1e-12) / np.float32(127)
-        rounded = np.rint(weights / scales).astype(np.int8)
-        values, scale, zero = self.nodes("DynamicQuantizeLinear", [x], 3)
-        product = self.node("MatMulInteger", values, rounded, zero, np.zeros(len(scales), np.int8))
+        column_scales = np.maximum(np.abs(weights).max(0), 1e-12) / np.float32(127)
+        columns = np.rint(weights / column_scales).astype(np.int8)
+        largest = self.node("ReduceMax", self.node("Abs", x), self.vector([-1]))
+        largest = self.node("Max", largest, np.array(1e-12, np.float32))
+        step, zero = np.array(1 / 127, np.float32), np.array(128, np.uint8)
+        rows = self.node("QuantizeLinear", self.node("Div", x, largest), step, zero)
+        product = self.node("MatMulInteger", rows, columns, zero)
         product = self.node("Cast", product, to=TensorProto.FLOAT)
-        return self.node("Mul", product, self.node("Mul", scale, scales))
+        return self.node("Mul", self.node("Mul", product, column_scales * step), largest)
 
     def _take(
         self, x: Tensor, shape: Shape, index: Mapping[int, Tensor], places: Any, out: Shape
@@ -342,8 +350,8 @@ class Translator(Builder):
             return x.moved(places)
         flat = index[chosen[0]]
         for axis in chosen[1:]:
-            flat = self.each("Mul", out, flat, self.size(shape[axis]))
-            flat = self.each("Add", out, flat, index[axis])
+            flat = self.apply("Mul", out, flat, self.size(shape[axis]))
+            flat = self.apply("Add", out, flat, index[axis])
         at, others = x.axes.index(chosen[0]), [axis for axis in x.axes if axis not in index]
         groups = [[axis] for axis in others]
         data = self.merged(x, [*groups[:at], chosen, *groups[at:]], shape)
@@ -351,15 +359,15 @@ class Translator(Builder):
         data = self.node("Gather", data, flat.data, axis=at)
         return Tensor(data, (*kept[:at], *flat.axes, *kept[at:]))
 
-    def _run_from(self, start: Tensor, size: Any, limit: Any, axis: int, out: Shape) -> Tensor:
+    def _indices(self, start: Tensor, size: Any, limit: Any, axis: int, out: Shape) -> Tensor:
         """Returns `size` positions along `axis`. As in JAX, they are moved to end by `limit`."""
-        start = self.each("Max", out, self.each("Min", out, start, self.size(limit - size)), 0)
-        return start if size == 1 else self.each("Add", out, start, self.iota(size, axis))
+        start = self.apply("Max", out, self.apply("Min", out, start, self.size(limit - size)), 0)
+        return start if size == 1 else self.apply("Add", out, start, self.iota(size, axis))
 
     def _dynamic_slice(self, step: JaxprEqn, x: Tensor, *starts: Tensor) -> Tensor:
         shape, out = _in(step), _out(step)
         cut = [axis for axis in x.axes if out[axis] != shape[axis]]
-        index = {a: self._run_from(starts[a], out[a], shape[a], a, out) for a in cut}
+        index = {a: self._indices(starts[a], out[a], shape[a], a, out) for a in cut}
         return self._take(x, shape, index, range(len(out)), out)
 
     def _components(self, step: JaxprEqn, indices: Tensor, places: Any, out: Shape) -> list[Tensor]:
@@ -385,14 +393,14 @@ class Translator(Builder):
             if axis not in places and step.params["mode"].name == "FILL_OR_DROP":
                 index[axis] = start  # Where JAX gives NaN, as for an unknown token id, ONNX fails.
             elif isinstance(start.data, str) or start.axes or size == 1:
-                index[axis] = self._run_from(start, size, shape[axis], places.get(axis, 0), out)
+                index[axis] = self._indices(start, size, shape[axis], places.get(axis, 0), out)
             else:  # It is a slice, which is far quicker.
                 first = np.clip(start.data, 0, shape[axis] - size)
                 x = self._window(x, {axis: (first, first + size, 1)}, shape)
         return self._take(x, shape, index, places, out)
 
     def _scatter(self, step: JaxprEqn, x: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
-        """Compares every position with every index, which suits the few that there are."""
+        """Scatters by comparing every position with every index, as both are few."""
         numbers, given = step.params["dimension_numbers"], _shape(step.invars[2])
         shape, kind = list(_in(step)), step.primitive.name.partition("-")[2]
         rank, lookups = len(shape), list(_without(len(given), numbers.update_window_dims))
@@ -408,13 +416,13 @@ class Translator(Builder):
             raise _unsupported("a scatter of this form")
         parts = self._components(step, indices, [places[axis] for axis in lookups], shape)
         pairs = zip(numbers.scatter_dims_to_operand_dims, parts, strict=True)
-        hits = [self.each("Equal", shape, self.iota(shape[a], int(a)), part) for a, part in pairs]
-        hit = functools.reduce(functools.partial(self.each, "And", shape), hits)
+        hits = [self.apply("Equal", shape, self.iota(shape[a], int(a)), part) for a, part in pairs]
+        hit = functools.reduce(functools.partial(self.apply, "And", shape), hits)
         if not kind:
-            return self.each("Where", shape, hit, updates.moved(places), x)
+            return self.apply("Where", shape, hit, updates.moved(places), x)
         combine, reduction, neutral = _SCATTERS[kind]
-        spread = self.each("Where", shape, hit, updates.moved(places), np.float32(neutral))
-        return self.each(
+        spread = self.apply("Where", shape, hit, updates.moved(places), np.float32(neutral))
+        return self.apply(
             combine, _out(step), x, self.reduced(f"Reduce{reduction}", spread, over, shape)
         )
 

@@ -21,9 +21,9 @@ _LONG_AXIS = 256
 
 
 class Tensor(NamedTuple):
-    """`axes` says which of the array's axes each of `data`'s is. It is the same along all others.
+    """An array whose stored `data` has only `axes`, in that order, and is constant along the rest.
 
-    `factors` are the two tensors of which it is the product, if it is one.
+    If it is a product, `factors` are its two factors, so that summing it can be a matrix product.
     """
 
     data: Data
@@ -49,7 +49,7 @@ def element_type(dtype: Any) -> int:
 
 
 def wide(shape: Shape, axes: Iterable[int] | None = None) -> tuple[int, ...]:
-    """Leaves out the axes of size 1, which are never stored."""
+    """Returns the axes whose size is not 1. The others are never stored."""
     return tuple(int(a) for a in (range(len(shape)) if axes is None else axes) if shape[a] != 1)
 
 
@@ -90,8 +90,9 @@ class Builder:
         if key not in self._known:
             depths = [len(self.scopes) - 1] if op == "Loop" else map(self._depths.get, names)
             depth = max(depth or 0 for depth in depths)
-            self._known[key] = [self.new_name(depth) for _ in range(outputs)]
-            self.scopes[depth].append(helper.make_node(op, names, self._known[key], **attributes))
+            self._known[key] = results = [self.new_name(depth) for _ in range(outputs)]
+            node = helper.make_node(op, names, results, f"{op}_{results[0]}", **attributes)
+            self.scopes[depth].append(node)
         return list(self._known[key])
 
     def node(self, op: str, *inputs: Data, **attributes: Any) -> str:
@@ -134,24 +135,19 @@ class Builder:
             return np.expand_dims(data, new)
         return data
 
-    def whole(self, x: Tensor, axes: Sequence[int], shape: Shape) -> Data:
+    def expand(self, x: Tensor, axes: Sequence[int], shape: Shape) -> Data:
         """Returns data with just these axes, each at its full size."""
         data = self.aligned(x, axes, every_axis=True)
         if set(wide(shape, axes)) <= set(x.axes):
             return data
         return self.node("Expand", data, self.vector([shape[axis] for axis in axes]))
 
-    def along(self, x: Tensor, needed: Iterable[int], shape: Shape) -> Tensor:
-        """Returns the tensor with these axes stored."""
-        axes = (*(axis for axis in wide(shape, needed) if axis not in x.axes), *x.axes)
-        return Tensor(self.whole(x, axes, shape), axes)
-
     def squeezed(self, data: Data, axes: Sequence[int], shape: Shape) -> Tensor:
         if ones := [place for place, axis in enumerate(axes) if shape[axis] == 1]:
             data = self.node("Squeeze", data, self.vector(ones))
         return Tensor(data, wide(shape, axes))
 
-    def each(self, op: str, shape: Shape, *xs: Any, **attributes: Any) -> Tensor:
+    def apply(self, op: str, shape: Shape, *xs: Any, **attributes: Any) -> Tensor:
         """Applies an elementwise operator to tensors and NumPy scalars."""
         tensors = [x if isinstance(x, Tensor) else Tensor.of(x) for x in xs]
         axes = layout(shape, (axis for x in tensors for axis in x.axes))
@@ -165,13 +161,14 @@ class Builder:
     def reduced(self, op: str, x: Tensor, over: Iterable[int], shape: Shape) -> Tensor:
         if not (over := wide(shape, over)):
             return x
-        x = self.along(x, over, shape)
-        data = self.node(op, x.data, self.vector(sorted(map(x.axes.index, over))), keepdims=0)
-        return Tensor(data, tuple(axis for axis in x.axes if axis not in over))
+        axes = (*(axis for axis in over if axis not in x.axes), *x.axes)
+        places = self.vector(sorted(map(axes.index, over)))
+        data = self.node(op, self.expand(x, axes, shape), places, keepdims=0)
+        return Tensor(data, tuple(axis for axis in axes if axis not in over))
 
     def merged(self, x: Tensor, groups: Sequence[Sequence[int]], shape: Shape) -> Data:
         """Returns data with one axis for each group of axes."""
-        data = self.whole(x, [axis for group in groups for axis in group], shape)
+        data = self.expand(x, [axis for group in groups for axis in group], shape)
         if all(len(group) == 1 for group in groups):
             return data
         sizes = [[self.vector([shape[axis]]) for axis in group] for group in groups]
@@ -187,7 +184,10 @@ class Builder:
         outputs: Sequence[tuple[onnx.ValueInfoProto, Data]],
     ) -> onnx.GraphProto:
         """Closes the innermost scope, and drops what no output depends on."""
-        ends = [helper.make_node("Identity", [self.name(x)], [info.name]) for info, x in outputs]
+        ends = [
+            helper.make_node("Identity", [self.name(x)], [info.name], f"Identity_{info.name}")
+            for info, x in outputs
+        ]
         needed, kept = {info.name for info, _ in outputs}, []
         for node in reversed(self.scopes.pop() + ends):
             if needed.intersection(node.output):

@@ -10,8 +10,9 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from credal_jax._runtime import notebook
+from credal_jax._runtime.atomic import check_output
 from credal_jax.data.corrections import correction_indices
-from credal_jax.data.prediction_files import write_rows
+from credal_jax.data.prediction_files import check_suffix, holds_only_predictions, write_rows
 from credal_jax.data.table import VoteTable, has_label
 from credal_jax.decisions.policy import Decisions
 from credal_jax.encoders.features import Flags
@@ -147,6 +148,13 @@ class Prediction(_Fields):
 _EMPTY_ROW = dict.fromkeys(field.name for field in dataclasses.fields(Prediction))
 
 
+def check_predictions_target(path: str | os.PathLike[str], overwrite: bool) -> None:
+    """Refuses an existing file without `overwrite`, unless it holds unedited predictions."""
+    check_suffix(path)
+    fields = {x.name for kind in (Prediction, SlotPrediction) for x in dataclasses.fields(kind)}
+    check_output(path, overwrite, lambda file: holds_only_predictions(file, fields))
+
+
 def _short(value: float) -> float:
     """Drops the digits that single precision does not have."""
     return float(f"{value:.7g}")
@@ -242,8 +250,12 @@ class Predictions(Sequence[Prediction]):
         more = f". These are the first {_SHOWN}." if len(self) > _SHOWN else ""
         return notebook.card(title + more, tables=[table])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the rows to a `.jsonl`, `.csv` or `.parquet` file."""
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes the rows to a `.jsonl`, `.csv` or `.parquet` file.
+
+        Without `overwrite`, it replaces only earlier predictions that no one has edited.
+        """
+        check_predictions_target(path, overwrite)
         write_rows((row.to_dict() for row in self), path, self._slots)
 
     def correct(self, corrections: object = None, /, **concepts: object) -> "Predictions":

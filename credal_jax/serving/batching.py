@@ -2,29 +2,16 @@
 
 import asyncio
 import collections
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
+
+from fastapi import HTTPException
 
 from credal_jax.data.table import Text
 
 Row = dict[str, Any]
 
-
-class QueueFullError(Exception):
-    """The request's texts do not fit in the queue."""
-
-
-class PredictionError(Exception):
-    """The model failed on one of the request's texts."""
-
-
-@dataclasses.dataclass
-class _Job:
-    texts: Sequence[Text]
-    done: asyncio.Future[None]
-    taken: int = 0
-    outcomes: list[Row | BaseException] = dataclasses.field(default_factory=list)
+BATCH_SIZE = 29  # With 30 texts, `predict` would spend time on a test for drift.
 
 
 class Batcher:
@@ -34,10 +21,13 @@ class Batcher:
     """
 
     def __init__(
-        self, predict: Callable[[list[Text]], list[Row]], batch_size: int, capacity: int
+        self,
+        predict: Callable[[list[Text]], list[Row]],
+        batch_size: int = BATCH_SIZE,
+        capacity: int = 4096,
     ) -> None:
         self._predict, self._batch_size, self._capacity = predict, batch_size, capacity
-        self._waiting = collections.deque[_Job]()
+        self._requests = collections.deque[collections.deque[tuple[Text, asyncio.Future[Any]]]]()
         self._worker: asyncio.Task[None] | None = None
         self.queued = 0
 
@@ -46,41 +36,33 @@ class Batcher:
         if not texts:
             return []
         if self.queued + len(texts) > self._capacity:
-            raise QueueFullError(
-                f"The queue is full: {self.queued} texts are waiting, and it holds "
-                f"{self._capacity}. Try again shortly."
-            )
-        job = _Job(texts, asyncio.get_running_loop().create_future())
-        self._waiting.append(job)
+            full = f"The queue is full, with {self.queued} texts waiting. Try again shortly."
+            raise HTTPException(503, full, {"Retry-After": "1"})
+        futures = [asyncio.get_running_loop().create_future() for _ in texts]
+        self._requests.append(collections.deque(zip(texts, futures, strict=True)))
         self.queued += len(texts)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        await asyncio.shield(job.done)
-        rows = []
-        for position, outcome in enumerate(job.outcomes):
+        outcomes = await asyncio.shield(asyncio.gather(*futures))
+        for position, outcome in enumerate(outcomes):
             if isinstance(outcome, BaseException):
-                raise PredictionError(f"The model failed on text {position}.") from outcome
-            rows.append(outcome | {"id": str(position)})
-        return rows
+                raise HTTPException(500, f"The model failed on text {position}.") from outcome
+        return [row | {"id": str(position)} for position, row in enumerate(outcomes)]
 
     async def _work(self) -> None:
-        while self._waiting:
-            jobs, texts = [], list[Text]()
-            while self._waiting and len(texts) < self._batch_size:
-                jobs.append(job := self._waiting.popleft())
-                texts.append(job.texts[job.taken])
-                job.taken += 1
-                if job.taken < len(job.texts):
-                    self._waiting.append(job)
-            outcomes = await asyncio.to_thread(self._outcomes, texts)
-            self.queued -= len(texts)
-            for job, outcome in zip(jobs, outcomes, strict=True):
-                job.outcomes.append(outcome)
-                if len(job.outcomes) == len(job.texts):
-                    job.done.set_result(None)
+        while self._requests:
+            batch = list[tuple[Text, asyncio.Future[Any]]]()
+            while self._requests and len(batch) < self._batch_size:
+                batch.append((request := self._requests.popleft()).popleft())
+                if request:
+                    self._requests.append(request)
+            outcomes = await asyncio.to_thread(self._outcomes, [text for text, _ in batch])
+            self.queued -= len(batch)
+            for (_, future), outcome in zip(batch, outcomes, strict=True):
+                future.set_result(outcome)
 
     def _outcomes(self, texts: list[Text]) -> list[Row | BaseException]:
-        """If a batch fails, each text is tried alone, so that it fails no other request."""
+        """Predicts a batch. If that fails, each text is tried alone, to spare the others."""
         try:
             return list(self._predict(texts))
         except BaseException as error:  # A panic in the tokenizer's Rust code is no `Exception`.

@@ -8,62 +8,78 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 from credal_jax.data.names import as_text, class_key, column_key, listed
 from credal_jax.data.queue_files import question_name
 from credal_jax.data.table import BINARY, LABEL, Slot, Text, has_label
-from credal_jax.errors import CredalError
-from credal_jax.serving import limits
+from credal_jax.errors import CredalError, printable
 from credal_jax.serving.batching import Row
+from credal_jax.serving.protocol import CHARACTERS
 
 _REASONS = {
-    "trust": "The item is familiar and clear.",
+    "trust": "The label is very likely right.",
     "data": "The model lacks knowledge of items like this.",
     "review": "Annotators may disagree.",
-    "abstain": "The model lacks knowledge, and annotators may disagree.",
+    "abstain": "The model cannot judge this item.",
 }
+_FIELD = re.compile(r"\$(\w+(?:\.\w+|\[\d+\])*)")
 
 # The answer to give in a `<Choices>`, for each slot and predicted class.
 Answers = dict[tuple[str, str], str]
 
 
 class Interface(NamedTuple):
-    """`fields` are the task's text and, for pairs, its second text. Tags are (name, toName)."""
+    """What the model reads and answers in one interface. A tag is known by (name, toName).
 
-    fields: tuple[str, ...]
+    Attributes:
+      templates: The text and, for pairs, the second text, each as `$text` or `$title: $text`.
+      questions: The answers to give in each `<Choices>`.
+      reason_box: The `<TextArea>` in which the action is explained, if there is one.
+    """
+
+    templates: tuple[str, ...]
     questions: dict[tuple[str, str], Answers]
     reason_box: tuple[str, str] | None
 
     @classmethod
-    def of(cls, schema: str, slots: Sequence[Slot], columns: Mapping[str, Any]) -> "Interface":
+    def parse(cls, xml: str, slots: Sequence[Slot], columns: Mapping[str, Any]) -> "Interface":
         """Reads an interface's XML, for a model with these slots and column options."""
-        view = _parsed(schema)
-        shown = {
-            tag.get("name", ""): field[1]
+        if "<!DOCTYPE" in xml:  # It could define entities that expand without bound.
+            raise CredalError("The labelling interface may not have a DOCTYPE. Remove it.")
+        try:
+            view = fromstring(xml)
+        except (ParseError, ValueError) as error:
+            raise CredalError(f"The labelling interface is not valid XML: {error}.") from None
+        shown = {  # Words around a single field are a caption, and no part of the text.
+            tag.get("name", ""): f"${fields[0]}" if len(fields) == 1 else tag.attrib["value"]
             for tag in view.iter()
             if tag.tag in ("Text", "HyperText")
             and tag.get("valueType", "").lower() != "url"
-            and (field := re.search(r"\$(\w+(?:\.\w+)*)", tag.get("value", "")))
+            and (fields := _FIELD.findall(tag.get("value", "")))
         }
-        tags = [
-            tag
-            for tag in view.iter("Choices")
-            if _target(tag) in shown and tag.get("perRegion") != "true"
-        ]
-        if not (questions := _questions(tags, slots)):
+        tags = [x for x in view.iter("Choices") if x.get("perRegion") != "true"]
+        if not (questions := _questions([x for x in tags if _names(x)[1] in shown], slots)):
             raise CredalError(
                 "The labelling interface has no question that this model can answer. It needs a "
                 '<Text value="$FIELD">, and a <Choices> for it that is named one of '
                 f"{listed(slot.name for slot in slots)}. The classes of {slots[0].name} are "
                 f"{listed(slots[0].classes)}."
             )
-        fields = list(shown.values())
-        second = [name for name in (columns.get("text_pair"), "text_pair") if name in fields][:1]
-        likely = (columns.get("text"), shown[next(iter(questions))[1]], *fields)
-        first = [name for name in likely if name in fields and name not in second][:1]
+        fields = [f"${name}" for name in _FIELD.findall(" ".join(shown.values()))]
+        if len(fields) > 100:  # Each could repeat a long text.
+            raise CredalError("The labelling interface may show at most 100 fields.")
+        second = [x for x in (f"${columns.get('text_pair')}", "$text_pair") if x in fields][:1]
+        question = next(tag for tag in tags if _names(tag) in questions)
+        targets = [shown.get(name.strip()) for name in question.get("toName", "").split(",")]
+        # The field that the model was fitted on comes before those that the question is about.
+        own = f"${columns.get('text')}"
+        likely = [own] if own in (fields if second else shown.values()) else []
+        about = list(dict.fromkeys(filter(None, targets)))
+        likely += [x for x in (*about, *fields) if x in fields] if second else [" ".join(about)]
+        first = [x for x in likely if x not in second][:1]
         boxes = (_names(tag) for tag in view.iter("TextArea") if tag.get("name") == "reason")
         return cls((*first, *second), questions, next(boxes, None))
 
-    def text(self, data: Mapping[str, Any]) -> Text | None:
+    def text(self, data: Any) -> Text | None:
         """Returns a task's text or pair, or None if it has none or one that is too long."""
-        first, second, *_ = *(_field(data, name) for name in self.fields), ""
-        if first is None or max(len(first), len(second or "")) > limits.CHARACTERS:
+        first, second, *_ = *(_filled_in(template, data) for template in self.templates), ""
+        if first is None or max(len(first), len(second or "")) > CHARACTERS:
             return None
         return (first, second) if second else first
 
@@ -82,18 +98,9 @@ class Interface(NamedTuple):
         return {"result": result, "score": 1 - row["risk"], "model_version": row["model_id"]}
 
 
-def _parsed(schema: str) -> Element:
-    if "<!DOCTYPE" in schema:  # It could define entities that expand without bound.
-        raise CredalError("The labelling interface may not have a DOCTYPE. Remove it.")
-    try:
-        return fromstring(schema)
-    except (ParseError, ValueError) as error:
-        raise CredalError(f"The labelling interface is not valid XML: {error}.") from None
-
-
 def _questions(tags: Sequence[Element], slots: Sequence[Slot]) -> dict[tuple[str, str], Answers]:
     """Matches tags to slots by name. Failing that, the label's is the one with all its classes."""
-    by_name = {column_key(question_name(slot.name)): slot for slot in slots}
+    by_name = {column_key(question_name(printable(slot.name))): slot for slot in slots}
     yes_no = {class_key(slot.name): slot.name for slot in slots if slot.classes == BINARY}
     questions: dict[tuple[str, str], Answers] = {}
     for tag in tags:
@@ -117,7 +124,8 @@ def _questions(tags: Sequence[Element], slots: Sequence[Slot]) -> dict[tuple[str
 
 def _answers(tag: Element, slot: Slot) -> Answers:
     options = _options(tag)
-    return {(slot.name, x): options[class_key(x)] for x in slot.classes if class_key(x) in options}
+    keys = {name: class_key(printable(name)) for name in slot.classes}
+    return {(slot.name, name): options[key] for name, key in keys.items() if key in options}
 
 
 def _options(tag: Element) -> dict[str, str]:
@@ -131,16 +139,22 @@ def _options(tag: Element) -> dict[str, str]:
     }
 
 
-def _target(tag: Element) -> str:
-    return tag.get("toName", "").partition(",")[0].strip()
-
-
 def _names(tag: Element) -> tuple[str, str]:
-    return tag.get("name", ""), _target(tag)
+    return tag.get("name", ""), tag.get("toName", "").partition(",")[0].strip()
+
+
+def _filled_in(template: str, data: Any) -> str | None:
+    """Returns the text that annotators see, or None if the task has none of its fields."""
+    pieces = _FIELD.split(template)
+    values = [_field(data, name) for name in pieces[1::2]]
+    pieces[1::2] = [(value or "")[: CHARACTERS + 1] for value in values]
+    return None if set(values) == {None} else "".join(pieces)
 
 
 def _field(data: Any, name: str) -> str | None:
-    for key in [name] if name in data else name.split("."):
+    """Looks up a field such as `post.body` or `turns[0]`."""
+    for key in [name] if isinstance(data, dict) and name in data else re.findall(r"\w+", name):
+        data = {str(i): x for i, x in enumerate(data)} if isinstance(data, list) else data
         data = data.get(key) if isinstance(data, dict) else None
     return as_text(data) if isinstance(data, str | int | float) else None
 

@@ -1,124 +1,139 @@
-"""Starting and stopping: the address, the token, the warm-up and the signals."""
+"""Running the server: its address and token, the warm-up, idle connections, and stopping."""
 
-import contextlib
+import asyncio
 import errno
 import ipaddress
 import os
+import random
 import re
 import signal
 import socket
+import string
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable
+from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from credal_jax._runtime import devices
 from credal_jax._runtime.progress import say
 from credal_jax.errors import CredalError, CredalWarning
-from credal_jax.model.model import Model, load
-from credal_jax.serving import limits
+from credal_jax.model.model import Model
 from credal_jax.serving.app import make_app
-from credal_jax.serving.predicting import warm_up
+from credal_jax.serving.batching import BATCH_SIZE
 
 _TOKEN_VARIABLE = "CREDAL_JAX_TOKEN"
+_CONNECTIONS, _HEADER_SECONDS, _SHUTDOWN_SECONDS = 512, 10, 300
+# Longer texts are rare and costly, so their shapes are compiled when the first one arrives.
+_WARM_UP_LENGTHS = (8, 16, 32, 64, 128, 256, 512)
 
 
 def serve(
-    path: str,
-    *,
+    load: Callable[[], Model],
     host: str = "127.0.0.1",
     port: int = 8000,
     token: str | None = None,
-    encoder: str | None = None,
+    training_ids: bool = False,
 ) -> None:
-    """Serves the model at `path` until SIGTERM or SIGINT, and then finishes the open requests."""
+    """Serves a model until SIGTERM or SIGINT, and then finishes the open requests."""
     token = os.environ.get(_TOKEN_VARIABLE) if token is None else token
     if token is not None and not re.fullmatch("[!-~]+", token):
         raise CredalError(
             f"The token (--token or {_TOKEN_VARIABLE}) must be ASCII with no spaces, and not empty."
         )
-    # Binding comes first, so that a busy port is reported at once. Listening waits for the warm-up.
-    with _bound(host, port, token) as listener, warnings.catch_warnings():
-        # Each row's flags say whether it was truncated.
-        warnings.simplefilter("ignore", CredalWarning)
-        model = load(path, encoder=encoder)
-        if model._contents.method.external:
-            raise CredalError(
-                f"The model in {path} needs your own model's predictions, and the server takes "
-                "only texts. Use `credal-jax predict`."
-            )
-        if model._contents.encoder is None:
-            raise CredalError(
-                f"The model in {path} was fitted on features, and the server takes only texts. "
-                "Fit a model on texts, or give the features to `credal-jax predict`."
-            )
+    _listen(host, port, token).close()  # A busy port is reported before the slow steps.
+    model = load()
+    if model._contents.method.external or not model._contents.encoder:
+        raise CredalError(
+            "The server takes only texts, and this model was fitted on features or on another "
+            "model's predictions. Use `credal-jax predict`."
+        )
+    server = make_server(model, token, training_ids)
+    # No warning is needed, since each row's flags say whether it was truncated.
+    with warnings.catch_warnings(action="ignore", category=CredalWarning):
         say("Warming up.")
         warm_up(model)
-        server = make_server(model, token)
-        with _explained(host, port):
-            listener.listen()
+        listener = _listen(host, port, token)
         address, port = listener.getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        with _stopped_by_signals(server):
+        # After a graceful stop Uvicorn raises the signal again, which would end the process.
+        before = {x: signal.signal(x, server.handle_exit) for x in (signal.SIGINT, signal.SIGTERM)}
+        try:
             say(f"Serving model {model.id} at {url} (the routes are at /docs).")
             server.run([listener])
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, handler)
     say("Stopped.")
 
 
-def make_server(model: Model, token: str | None) -> uvicorn.Server:
+def warm_up(model: Model) -> None:
+    """Compiles the shapes that requests need: one text and a full batch, at each length."""
+    letters = random.Random()  # A repeated or cached text would skip the encoder.
+    for length in _WARM_UP_LENGTHS:
+        # 1,024 tokens fill the encoder's largest call on one CPU.
+        for count in (1, min(BATCH_SIZE, 1024 * devices.capacity() // length)):
+            # Three quarters of the length leave room for the markers and the encoder's prefix.
+            texts = [
+                letters.choices(string.ascii_lowercase, k=length * 3 // 4) for _ in range(count)
+            ]
+            model.predict(list(map(" ".join, texts)))
+        if length >= model.config.max_length:
+            return
+
+
+def make_server(model: Model, token: str | None, training_ids: bool = False) -> uvicorn.Server:
+    """Returns a server with our limits, which is yet to be given its socket."""
     config = uvicorn.Config(
-        make_app(model, token),
+        make_app(model, token, training_ids),
+        http=_HeaderTimeout,
         log_config=None,
         access_log=False,
         lifespan="off",
         ws="none",
-        limit_concurrency=limits.CONNECTIONS,
-        timeout_graceful_shutdown=limits.SHUTDOWN_SECONDS,
+        limit_concurrency=_CONNECTIONS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     return uvicorn.Server(config)
 
 
-@contextlib.contextmanager
-def _bound(host: str, port: int, token: str | None) -> Iterator[socket.socket]:
+class _HeaderTimeout(H11Protocol):
+    """Closes a connection whose next request's headers are late. Uvicorn would wait for ever."""
+
+    _timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._restart_timer()
+
+    def on_response_complete(self) -> None:
+        self._restart_timer()
+        super().on_response_complete()
+
+    def _restart_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = self.loop.call_later(_HEADER_SECONDS, self._close_if_idle)
+
+    def _close_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.close()
+
+
+def _listen(host: str, port: int, token: str | None) -> socket.socket:
+    """Opens the listening socket. An address that other machines can reach needs a token."""
     if not 0 <= port < 2**16:
         raise CredalError(f"--port must be from 0 to 65535; got {port}.")
-    with _explained(host, port):
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            host, port, type=socket.SOCK_STREAM
-        )[0]
-        if token is None and not ipaddress.ip_address(address[0]).is_loopback:
-            raise CredalError(
-                f"Other machines could reach --host={host}, so it needs a token. Set "
-                f"{_TOKEN_VARIABLE} to a long random secret, or give --token."
-            )
-        listener = socket.socket(family, kind, protocol)
-    with listener:
-        with _explained(host, port):
-            # Without it a restart has to wait. On Windows it would let two servers share a port.
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")
-            listener.bind(address)
-        yield listener
-
-
-@contextlib.contextmanager
-def _explained(host: str, port: int) -> Iterator[None]:
     try:
-        yield
-    except (OSError, UnicodeError) as error:
-        if getattr(error, "errno", None) == errno.EADDRINUSE:
-            raise CredalError(
-                f"Port {port} of {host} is in use. Stop what listens there, or give another --port."
-            ) from None
-        raise CredalError(
-            f"Cannot listen on port {port} of {host!r}: {error}. Check --host and --port."
-        ) from None
-
-
-@contextlib.contextmanager
-def _stopped_by_signals(server: uvicorn.Server) -> Iterator[None]:
-    """After a graceful stop Uvicorn raises the signal again, which would end the process."""
-    before = {x: signal.signal(x, server.handle_exit) for x in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        if token or ipaddress.ip_address(address[0]).is_loopback:
+            dual_stack = address[0] == "::"
+            return socket.create_server(address, family=family, dualstack_ipv6=dual_stack)
+    except (OSError, ValueError) as error:
+        state = "is in use" if getattr(error, "errno", 0) == errno.EADDRINUSE else f"fails: {error}"
+        raise CredalError(f"Port {port} of {host} {state}. Check --host and --port.") from None
+    raise CredalError(
+        f"Other machines could reach --host={host}, so it needs a token. Set {_TOKEN_VARIABLE} to "
+        "a long random secret, or give --token."
+    )

@@ -107,7 +107,7 @@ def test_predictions_in_each_format_are_judged_as_the_model_is(job, tmp_path, su
 
 
 def test_texts_that_the_encoder_cannot_see_are_flagged_and_never_trusted(job, tmp_path):
-    texts = ["", "🍝🍝", "美味しい", "The soup was lovely. " * 99, "The soup was lovely."]
+    texts = ["", "🍝🍝", "美味しい", "The soup was lovely. " * 2000, "The soup was lovely."]
     rows = [{"text": text, "meta": {"n": i}} for i, text in enumerate(texts)]
     with pytest.warns(cj.CredalWarning, match="1 of 5 texts were cut"):
         found = cj.load(job / "model").predict(rows)
@@ -179,6 +179,7 @@ def test_help_and_inspect_do_not_load_jax(job):
     assert ("--bottleneck" in out, "votes per item 5" in out, err) == (True, True, "")
 
 
+@pytest.mark.slow
 def test_the_demo_says_that_it_is_synthetic(tiny_encoder, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run("demo", f"--encoder={tiny_encoder}") == 0

@@ -21,10 +21,12 @@ from credal_jax.export import folder
 from credal_jax.export.onnx_model import run_sorted
 from credal_jax.model.leakage import calibration_rows
 from tests.promises.store import RELEASES
-from tests.support import quietly, write_lines
+from tests.support import write_lines
 
 EXAMPLE = Path(__file__).parents[2] / "examples/run_onnx.py"
 STORED = RELEASES / "0.2.0"
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(texts were cut|have drifted)")
 
 
 def export(model, out, *flags):
@@ -63,7 +65,7 @@ def check_rows(out, outputs, rows):
         assert names[own["ask_about"]] == row["ask_about"]
         for name in ("epistemic", "aleatoric", "risk", "concept_share", "novelty"):
             assert own.get(name) == pytest.approx(row.get(name), abs=1e-3), name
-        if row.get("similar"):
+        if row.get("similar") and "training_ids" in about:
             assert about["training_ids"][own["similar"][0]] in row["similar"]
         for index, part in enumerate([row, *row["concepts"].values()]):
             assert about["slots"][index]["classes"][own["labels"][index]] == part["label"]
@@ -77,7 +79,7 @@ def check_rows(out, outputs, rows):
 
 
 def predicted(model, items):
-    return [row.to_dict() for row in quietly(model.predict, items)]
+    return [row.to_dict() for row in model.predict(items)]
 
 
 @pytest.mark.parametrize(("release", "preset"), [("0.1.0", "default"), ("0.1.0", "paper")])
@@ -107,12 +109,18 @@ def test_the_example_predicts_as_the_model_does(tmp_path, monkeypatch, capsys):
     assert len(EXAMPLE.read_text().splitlines()) < 40
     graph = onnx.load(tmp_path / "model.onnx")
     onnx.checker.check_model(graph)
+    loops = [x.g for node in graph.graph.node for x in node.attribute if x.HasField("g")]
+    node_names = [node.name for part in (graph.graph, *loops) for node in part.node]
+    assert len(set(node_names) - {""}) == len(node_names)
     assert sum(node.op_type == "Gelu" for node in graph.graph.node) == 1
 
 
-def test_a_tuned_model_exports_for_any_batch(tuned_model, reviews, tmp_path):
-    folder.write_export(tuned_model, tmp_path, "onnx")
-    texts = [*reviews.split("test").texts[:60], ("Good food.", "Slow staff."), "", "good " * 400]
+def test_a_tuned_model_exports_for_any_batch(tmp_path):
+    tuned_model = stored("0.2.0", "tuned")
+    folder.write_export(tuned_model, tmp_path, "onnx", training_ids=True)
+    texts = cj.read_votes(STORED / "votes.jsonl").split("test").texts
+    texts = [*texts[:20], ("Good food.", "Slow staff."), "", "good " * 400]
+    assert "training_ids" in json.loads((tmp_path / "export.json").read_text())
     rows = predicted(tuned_model, texts)
     check_rows(tmp_path, run_texts(tmp_path, tuned_model, texts), rows)
     check_rows(tmp_path, run_texts(tmp_path, tuned_model, texts[:1]), rows[:1])
@@ -138,6 +146,12 @@ def test_stablehlo_replaces_only_an_export_and_gives_the_stored_rows(tmp_path, c
     assert export_stored(tmp_path, "--overwrite") == 0
     files = ["export.json", "model.stablehlo", "notes.txt", "tokenizer.json"]
     assert sorted(file.name for file in tmp_path.iterdir()) == files
+    assert json.loads((tmp_path / "export.json").read_text())["jax_version"] == jax.__version__
+    written = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    contents = stored("0.2.0", "default")._contents
+    assert contents.indexed_ids[0].encode() not in written
+    assert contents.trained_on[0].tobytes() not in written
+    assert all(path.encode() not in written for path in (*cj.__path__, sys.prefix, str(STORED)))
 
     page = (EXAMPLE.parents[1] / "docs/reference/export.md").read_text("utf-8")
     code = page.split("```python\n")[1].split("```")[0].replace('"exported"', repr(str(tmp_path)))
@@ -147,16 +161,24 @@ def test_stablehlo_replaces_only_an_export_and_gives_the_stored_rows(tmp_path, c
     check_rows(tmp_path, jax.device_get(names["outputs"]), rows)
 
 
-def test_8_bits_are_calibrated_on_their_own_scores(tuned_model, tmp_path):
-    tuned_model.save(tmp_path / "model")
+def test_8_bits_are_calibrated_on_their_own_scores_whatever_the_batch(tmp_path):
+    tuned_model = stored("0.2.0", "tuned")
     data = write_lines(tmp_path / "new.jsonl", synthetic_reviews({"validation": 300}, seed=1))
     out, share = tmp_path / "out", "--unfamiliar_share=0.2"
-    assert export(tmp_path / "model", out, data, "--bits=8", share) == 0
+    assert export(STORED / "tuned", out, data, "--bits=8", share) == 0
     types = [node.op_type for node in onnx.load(out / "model.onnx").graph.node]
     assert types.count("MatMulInteger") == 2 * 6  # The layers' own products, and no head's.
-    used = quietly(calibration_rows, tuned_model._contents, cj.read_votes(data))
-    outputs, own = run_texts(out, tuned_model, used.texts), quietly(tuned_model.predict, used)
+    with pytest.warns(cj.CredalWarning, match="left out of calibration"):
+        used = calibration_rows(tuned_model._contents, cj.read_votes(data))
+    outputs, own = run_texts(out, tuned_model, used.texts), tuned_model.predict(used)
     assert 1e-4 < np.abs(outputs["probabilities"][:, 0] - own.probabilities).max() < 0.2
+    session, encoder = (
+        onnxruntime.InferenceSession(out / "model.onnx"),
+        tuned_model._contents.encoder,
+    )
+    alone = [run_sorted(session, [tokens]) for tokens in encoder.tokenize(used.texts[:50])]
+    for name in ("probabilities", "epistemic", "risk", "action"):
+        assert_allclose([row[name][0] for row in alone], outputs[name][:50], atol=1e-5)
     # The threshold is an order statistic of the quantised scores, and not of the model's.
     about, rank = json.loads((out / "export.json").read_text()), int(np.ceil(0.8 * (len(used) + 1)))
     quantised, exact = (np.sort(x)[rank - 1] for x in (outputs["epistemic"], own.epistemic))
@@ -193,4 +215,4 @@ def test_what_cannot_be_exported_is_refused(default_model, tmp_path, monkeypatch
         folder.write_export(default_model, tmp_path, "onnx", 8)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(cj.CredalError, match=r"\.\[onnx\]"):
-        folder.check_request(tmp_path, "onnx", 32, False)
+        folder.write_export(default_model, tmp_path, "onnx")

@@ -18,6 +18,7 @@ from credal_jax.cli.main import main
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.model.hub import fetch, push
 from credal_jax.training.checkpoints import read_arrays
+from tests.promises.store import RELEASES
 
 NAME = "owner/reviews"
 
@@ -136,7 +137,10 @@ def test_a_pushed_model_is_private_and_each_revision_comes_back(hub, default_mod
         cj.load(f"hf://{NAME}@v9", token="key")
 
 
-def test_a_push_holds_no_local_path_and_no_training_id(hub, tuned_model, tiny_encoder):
+def test_a_push_holds_no_local_path_and_no_training_id(hub):
+    tuned_model = cj.load(
+        RELEASES / "0.2.0/tuned", encoder=(encoder := str(RELEASES / "0.2.0/encoder"))
+    )
     contents, old = tuned_model._contents, tuned_model._contents.encoder
     saved_by_transformers = json.loads(old.spec.architecture) | {"_name_or_path": "clients/acme"}
     spec = dataclasses.replace(old.spec, architecture=json.dumps(saved_by_transformers))
@@ -144,14 +148,14 @@ def test_a_push_holds_no_local_path_and_no_training_id(hub, tuned_model, tiny_en
         dataclasses.replace(
             contents,
             encoder=Encoder(spec, old.tokenizer, old.frozen_weights),
-            notes=(f"{tiny_encoder} knows few of the words.",),
+            notes=(f"{encoder} knows few of the words.",),
             indexed_ids=[f"{i}@mail.example" for i in range(len(contents.indexed_ids))],
         )
     )
     model.push_to_hub(NAME, private=False, token="key")
     arrays = read_arrays(fetch(f"hf://{NAME}", None, None) / "checkpoint")
     sent = b"".join([*hub.commits["main"].values(), *(x.tobytes() for x in arrays.values())])
-    for secret in (tiny_encoder, tempfile.gettempdir() + "/", "acme", "@mail.example"):
+    for secret in (encoder, tempfile.gettempdir() + "/", "acme", "@mail.example"):
         assert secret.encode() not in sent
     assert b"none of the training items' ids" in hub.commits["main"]["README.md"]
     (theirs,), (ours,) = (x.predict(["Cold soup."]) for x in (cj.load(f"hf://{NAME}"), model))

@@ -1,8 +1,6 @@
 import asyncio
 
-import pytest
-
-from credal_jax.serving.batching import Batcher, PredictionError, QueueFullError
+from credal_jax.serving.batching import Batcher
 
 
 class Panic(BaseException):
@@ -42,12 +40,11 @@ def test_requests_take_turns_in_a_batch_and_keep_their_own_ids():
 def test_a_failing_text_fails_its_own_request_alone():
     (first, failed, last), _ = run(["ab", "c!", "d"], batch_size=8)
     assert (first, last) == (rows("ab"), rows("d"))
-    with pytest.raises(PredictionError, match="text 1"):
-        raise failed
+    assert (failed.status_code, failed.detail) == (500, "The model failed on text 1.")
 
 
 def test_a_request_that_does_not_fit_is_refused_whole():
     (first, refused, last), batches = run(["abc", "de", "f"], capacity=4)
     assert (first, last) == (rows("abc"), rows("f"))
-    assert isinstance(refused, QueueFullError)
+    assert refused.status_code == 503
     assert batches == ["afbc"]

@@ -17,7 +17,7 @@ def choices(name, *values, more=""):
 
 
 def read(*tags, slots=SLOTS, **columns):
-    return Interface.of(f"<View>{''.join(tags)}</View>", slots, columns)
+    return Interface.parse(f"<View>{''.join(tags)}</View>", slots, columns)
 
 
 def row(label, **concepts):
@@ -48,7 +48,7 @@ def test_a_users_own_names_and_spellings_with_a_box_for_the_reason():
 
 def test_our_own_interface_with_names_that_it_has_to_escape():
     slots = (Slot("label", ("under $5", "more")), Slot("a@b", ("x", "y")), Slot("7", ("x", "y")))
-    interface = Interface.of(label_config(slots, pairs=True), slots, {})
+    interface = Interface.parse(label_config(slots, pairs=True), slots, {})
     assert chosen(interface, row("under $5", **{"a@b": "y", "7": "x"})) == {
         "label": ["under $5"],
         "a＠b": ["y"],
@@ -77,8 +77,20 @@ def test_which_field_is_the_text():
     assert list(map(nested.text, tasks)) == ["a", "7", None, None]
     assert nested.text({"post.body": "a" * 100_001}) is None
     two = '<Text name="p" value="$premise"/>', TEXT, question
-    assert read(*two).fields == ("review",)
-    assert read(*two, text="premise", text_pair="review").fields == ("premise", "review")
+    assert read(*two).templates == ("$review",)
+    assert read(*two, text="premise", text_pair="review").templates == ("$premise", "$review")
+
+
+def test_a_text_that_is_shown_from_several_fields():
+    question, task = choices("label", "good", "bad"), {"from": "Ann", "turns": ["Hi.", "Bye."]}
+    template = '<Text name="t" value="$from said: $turns[1]"/>'
+    assert read(template, question).text(task) == "Ann said: Bye."
+    assert read(template, question, text="from").text(task) == "Ann said: Bye."
+    assert read(template, question).text({"turns": ["a", "b"]}) == " said: b"
+    assert read(template, question).text({"other": "a"}) is None
+    assert read(template, question, text="from", text_pair="turns[1]").text(task) == ("Ann", "Bye.")
+    both = '<Text name="t" value="$from"/><Text name="u" value="$turns[0]"/>'
+    assert read(both, question.replace('toName="t"', 'toName="t,u"')).text(task) == "Ann Hi."
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import socket
 import sys
 import threading
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -23,8 +24,8 @@ import credal_jax as cj
 from credal_jax.cli.main import main
 from credal_jax.data.queue_files import label_config
 from credal_jax.data.synthetic import synthetic_reviews
-from credal_jax.serving import limits, server
-from credal_jax.serving.predicting import BATCH_SIZE, predict_rows, warm_up
+from credal_jax.serving import protocol, server
+from credal_jax.serving.batching import BATCH_SIZE
 from tests.promises.store import RELEASES
 from tests.support import finish, opened, start, write_lines
 from tests.tiny_encoder import write_encoder
@@ -43,7 +44,7 @@ def no_token(monkeypatch):
 @pytest.fixture(scope="module")
 def text_model(tmp_path_factory):
     """A stored model, which saves a fit, on an encoder that takes long texts."""
-    encoder = opened(write_encoder(tmp_path_factory.mktemp("encoder"), width=16), max_length=128)
+    encoder = opened(write_encoder(tmp_path_factory.mktemp("encoder"), width=16), max_length=32)
     stored = cj.load(RELEASES / "0.2.0/default")._contents
     return cj.Model(dataclasses.replace(stored, encoder=encoder, id=None))
 
@@ -55,8 +56,8 @@ def saved(text_model, tmp_path_factory):
 
 
 @contextlib.contextmanager
-def running(model, token):
-    made = server.make_server(model, token)
+def running(model, token, training_ids=False):
+    made = server.make_server(model, token, training_ids)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=made.run, args=([listener],))
         thread.start()
@@ -117,16 +118,13 @@ def held():
 
 
 def assert_same(rows, predictions):
-    """Rounding may swap neighbours that are equally near."""
-    expected = [row.to_dict() for row in predictions]
-    (ours, shape), (theirs, same_shape) = (
-        jax.tree.flatten([row | {"similar": len(row["similar"])} for row in each])
-        for each in (rows, expected)
-    )
+    expected = [row.to_dict() | {"similar": None} for row in predictions]
+    (ours, shape), (theirs, same_shape) = map(jax.tree.flatten, (rows, expected))
     assert shape == same_shape
     assert ours == pytest.approx(theirs, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_nothing_compiles_after_the_warm_up(saved, cache):
     """It comes first, since the other tests would compile some of the shapes."""
     model, compiled, generator = cj.load(saved), [], np.random.default_rng(0)
@@ -136,14 +134,14 @@ def test_nothing_compiles_after_the_warm_up(saved, cache):
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        warm_up(model)
+        server.warm_up(model)
         assert compiled
         compiled.clear()
-        for words in (0, 5, 20, 40, 70, 400):
+        for words in (0, 5, 10, 20, 400):
             for count in (1, 2, 9, BATCH_SIZE):
                 letters = generator.choice(list("abcdef"), (count, words))
-                predict_rows(model, list(map(" ".join, letters)))
-        predict_rows(model, [("a " * 300, "b " * 300), "c"])
+                model.predict(list(map(" ".join, letters)))
+        model.predict([("a " * 300, "b " * 300), "c"])
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     assert compiled == []
@@ -180,53 +178,69 @@ def test_a_path_or_a_data_sets_name_is_a_text(port, text_model, tmp_path):
     assert call(port, {"texts": [{"text": "a"}]})[0] == 422
 
 
-def test_requests_leave_no_files(saved, cache):
-    model, texts = cj.load(saved), [f"soup {i}" for i in range(64)]
-    predict_rows(model, texts[:BATCH_SIZE])
+def test_training_ids_are_sent_only_when_asked_for_and_no_text_is_stored(port, saved, cache):
+    assert call(port, {"texts": ["soup"]})[1]["rows"][0]["similar"] is None
+    with running(model := cj.load(saved), None, training_ids=True) as other:
+        rows = call(other, {"texts": [f"soup {i}" for i in range(40)]})[1]["rows"]
+    assert len(set(rows[0]["similar"]) & set(model._contents.indexed_ids)) == 3
     assert not list(cache.rglob("*.npz"))
-    model.predict(texts)
-    assert list(cache.rglob("*.npz"))
 
 
 @pytest.mark.parametrize(
     ("body", "headers", "status", "words"),
     [
         (b'{"texts": ["a"', {}, 400, "not JSON"),
-        (b'{"texts": ["\xff"]}', {}, 400, "parsing the body"),
-        (b"[" * 100_000, {}, 400, "parsing the body"),
-        (b"", {}, 422, "'body': Field required"),
+        (b'{"texts": ["\xff"]}', {}, 400, "not JSON"),
+        (b"[" * 100_000, {}, 400, "not JSON"),
+        (b"[]", {}, 422, "must be an object"),
         ({"text": "a"}, {}, 422, "'texts': Field required"),
         ({"texts": ["a", 1]}, {}, 422, "'texts.1'"),
         ({"texts": [["a", "b", "\ud83d"]]}, {}, 422, "'texts.0'"),
         ({"texts": [], "max_error": 0.1}, {}, 422, "'max_error'"),
         ({"texts": [], "\ud83d": 1}, {}, 422, "/docs"),
         ({"texts": ["a"] * 1025}, {}, 413, "at most 1024"),
-        ({"texts": ["a", ["b", "c" * 100_001]]}, {}, 413, "Text 1 has more than 100000"),
+        ({"texts": ["a", ["b", "c" * 100_001]]}, {}, 413, "Text 1 is over 100000"),
         (b"", {"Content_Length": str(2**22 + 1)}, 413, "4194304 bytes"),
         ({"texts": ["a"]}, {"Content_Type": "text/plain"}, 415, "application/json"),
     ],
     ids=range(13),
 )
-def test_refusals(port, body, headers, status, words):
+def test_refusals_are_explained_and_logged(port, body, headers, status, words, capsys):
     found, answer = call(port, body, **headers)
     assert found == status
     assert words in answer["detail"]
+    assert f"Refused '/v1/predict' with {status}" in capsys.readouterr().err
+
+
+def test_idle_connections_and_half_sent_headers_are_closed(port, monkeypatch):
+    monkeypatch.setattr(server, "_HEADER_SECONDS", 0.5)
+    whole, half = b"GET /health HTTP/1.1\r\nHost: a\r\n\r\n", b"POST /v1/predict HTTP/1.1\r\nHo"
+    with ThreadPoolExecutor(1) as pool, contextlib.ExitStack() as stack:
+        with held():
+            slow = pool.submit(call, port, {"texts": ["a"]})
+            until(lambda: queued(port) == 1)
+            clients = [socket.create_connection(("127.0.0.1", port), 60) for _ in range(3)]
+            for client, sent in zip(clients, (b"", half, whole + half), strict=True):
+                stack.enter_context(client).sendall(sent)
+            answers = [stack.enter_context(client.makefile("rb")).read() for client in clients]
+        assert [answer[:12] for answer in answers] == [b"", b"", b"HTTP/1.1 200"]
+        assert slow.result()[0] == 200  # A request that waits for the model is not idle.
 
 
 def test_a_chunked_body_has_the_same_limit(port):
-    body = b'{"texts": []}'.ljust(limits.BODY_BYTES)
+    body = b'{"texts": []}'.ljust(protocol.TEXTS_BYTES)
     assert call(port, iter([body[:5], body[5:]]))[0] == 200
     assert call(port, iter([body, b" "]))[0] == 413
 
 
 def test_a_client_that_sends_all_before_it_reads_sees_the_status(port):
-    body = b" " * 4 * limits.BODY_BYTES
+    body = b" " * 4 * protocol.TEXTS_BYTES
     assert call(port, body, Connection="close")[0] == 413
     assert call(port, body, Connection="close", Authorization="")[0] == 401
 
 
 def test_a_body_that_never_ends(port, monkeypatch):
-    monkeypatch.setattr(limits, "BODY_SECONDS", 0.05)
+    monkeypatch.setattr(protocol, "BODY_SECONDS", 0.05)
     assert call(port, b"{", Content_Length="2")[0] == 408
 
 
@@ -271,7 +285,10 @@ def test_the_openapi_schema_describes_the_rows(port):
     schema = call(port, path="/openapi.json", Authorization="")[1]
     assert set(schema["paths"]) == {"/health", "/v1/predict", "/setup", "/predict"}
     (row,) = call(port, {"texts": ["a"]})[1]["rows"]
-    assert set(schema["components"]["schemas"]["Row"]["required"]) == set(row)
+    assert set(schema["components"]["schemas"]["Row"]["properties"]) == {*row, "rating"}
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/docs") as page:
+        assert page.headers.get_content_type() == "text/plain"
+        assert b"POST /v1/predict" in page.read()
 
 
 def test_as_label_studio_calls_it(port, text_model):
@@ -293,8 +310,13 @@ def test_as_label_studio_calls_it(port, text_model):
         assert found["result"][0]["meta"]["text"][0].startswith(row.action)
     assert post("/predict", tasks=tasks) == (200, answer)
     assert post("/predict", tasks=tasks, project="2.17")[0] == 422
-    assert "'text'" in post("/predict", tasks=[{"data": {"body": "a"}}])[1]["detail"]
-    assert post("/predict", tasks=tasks * 400)[0] == 413
+    assert "'$text'" in post("/predict", tasks=[{"data": {"body": "a"}}])[1]["detail"]
+    assert post("/predict", tasks=tasks * 2731)[0] == 413
+    rows = dict(zip(texts, text_model.predict(texts), strict=True))
+    with mock.patch.object(cj.Model, "predict", lambda _, batch: map(rows.get, batch)):
+        status, many = post("/predict", tasks=tasks * 2730)  # More texts than the queue holds.
+    assert status == 200
+    assert [x["result"] for x in many["results"]] == [x["result"] for x in answer["results"]] * 2730
     assert post("/setup", schema="<View/>")[0] == 422
 
 
@@ -336,19 +358,19 @@ def refused(capsys):
 
 
 def test_another_address_needs_a_token(refused, monkeypatch):
-    monkeypatch.setattr(socket, "socket", made := mock.MagicMock())
+    monkeypatch.setattr(socket, "create_server", made := mock.MagicMock())
     for host in ("0.0.0.0", "::"):
         assert "needs a token" in refused("model", f"--host={host}")
     assert "not empty" in refused("model", "--host=0.0.0.0", "--token=")
     made.assert_not_called()
     assert "no-model" in refused("no-model", "--host=0.0.0.0", "--token=secret")
-    made().bind.assert_called_once_with(("0.0.0.0", 8000))
+    assert made.call_args.args == (("0.0.0.0", 8000),)
 
 
 def test_mistakes_at_the_start(port, refused, default_model, tmp_path, monkeypatch):
     assert f"Port {port} of 127.0.0.1 is in use" in refused("model", f"--port={port}")
     assert "65535" in refused("model", "--port=65536")
-    assert "one model" in refused("model", "data.csv", "--port=0")
+    assert "Usage: credal-jax serve MODEL" in refused("model", "data.csv", "--port=0")
     default_model.save(tmp_path / "model")
     assert "fitted on features" in refused(tmp_path / "model", "--port=0")
     monkeypatch.setitem(sys.modules, "uvicorn", None)
@@ -364,6 +386,7 @@ print(run["wrong"], run["lost"], len(run["megabytes"]))
 """
 
 
+@pytest.mark.slow
 def test_the_load_test_counts_wrong_and_lost_answers(text_model):
     texts = [f"soup {i}" for i in range(20)]
     expected = [row.to_dict() | {"id": "0"} for row in text_model.predict(texts)]

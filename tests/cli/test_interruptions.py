@@ -1,4 +1,4 @@
-"""Real processes, really killed."""
+"""Real processes, really killed, and full disks."""
 
 import re
 import time
@@ -10,6 +10,8 @@ import pytest
 import credal_jax as cj
 from credal_jax.encoders import encoder
 from tests.support import SMALL, finish, start, synthetic_rows, write_lines
+
+pytestmark = pytest.mark.slow
 
 
 def kill_when(process, happened):
