@@ -31,7 +31,8 @@ _ROW_FIELDS: dict[str, Any] = {
     for field in dataclasses.fields(Prediction)
     if field.name != "meta"
 }
-_Rows = create_model("Rows", rows=list[create_model("Row", **_ROW_FIELDS)])  # type: ignore[misc]
+_Row: Any = create_model("Row", **_ROW_FIELDS)
+_Rows = create_model("Rows", rows=list[_Row])
 
 
 def make_app(model: Model, token: str | None, training_ids: bool = False) -> FastAPI:

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 from fastapi import HTTPException, Request
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, Field, ValidationError
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, HTTPConnection
 
 from credal_jax.data.names import quoted
 
-# docs/reference/server.md states each limit. Label Studio cannot divide a request, so its are high.
+# docs/reference/server.md states each limit. Label Studio cannot divide a request, so its are higher.
 TEXTS, TEXTS_BYTES = 1024, 4 * 2**20
 TASKS, TASKS_BYTES = 8192, 16 * 2**20
 CHARACTERS = 100_000
@@ -48,7 +48,7 @@ class TokenCheck(HTTPBearer):
         super().__init__()
         self._token = token.encode()
 
-    async def __call__(self, request: Request) -> None:
+    async def __call__(self, request: HTTPConnection) -> None:
         scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
         offered = credentials.strip().encode() if scheme.lower() == "bearer" else b""
         if scheme.lower() == "basic":

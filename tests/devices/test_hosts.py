@@ -12,7 +12,6 @@ from tests.support import finish, new_cache, quietly, start
 # It saves after every epoch, and may be told to die once it has saved twice.
 HOST = """
 import json, os, signal, sys
-from credal_jax.cli import joining
 from credal_jax.cli.main import main
 from credal_jax.training import checkpoints
 

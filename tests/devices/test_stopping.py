@@ -7,7 +7,7 @@ from tests.support import start
 
 WAITING = """
 import sys, time
-from credal_jax.cli.joining import join_hosts
+from credal_jax.cli.flags import join_hosts
 join_hosts({"coordinator": sys.argv[1], "processes": 1, "process": 0})
 print("joined", flush=True)
 time.sleep(30)
