@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
+import narwhals
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Shaped
@@ -18,10 +19,12 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from credal_jax.data.frames import declared_order, is_frame
 from credal_jax.data.given import as_source, as_table
 from credal_jax.data.names import class_key
 from credal_jax.data.raw import as_numpy
-from credal_jax.data.table import LABEL, Slot, VoteTable, leading
+from credal_jax.data.scales import has_own_order
+from credal_jax.data.table import LABEL, Slot, VoteTable, leading, regroup_classes
 from credal_jax.errors import CredalError
 from credal_jax.model.fitting import fit
 from credal_jax.model.model import Model
@@ -53,6 +56,7 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
     Attributes:
       classes_: The labels in their own type, sorted. For vote counts they are a data frame's
         column names, or else the columns' positions.
+      feature_names_in_: The column names, if `X` was a data frame. Later frames must have them too.
       model_: The fitted `Model`, which can be saved, evaluated and recalibrated.
     """
 
@@ -96,7 +100,8 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
 
         Args:
           X: Texts, pairs of texts, or a matrix of features, which may be sparse.
-          y: A label for each item; or vote counts or shares, in the shape (items, classes).
+          y: A label for each item; or vote counts or shares, in the shape (items, classes). For
+            an ordered scale, words must be an ordered categorical, which gives their order.
           groups: Rows of one group stay together in the folds that calibrate the model.
 
         Returns:
@@ -119,6 +124,8 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
             votes=votes[:, None],
             exact=(votes % 1 > 0).any(-1, keepdims=True),
         )
+        if (self.settings or {}).get("ordered") and not has_own_order(names):
+            table = regroup_classes(table, [_declared_scale(y, names)])
         own = {name: x for name, x in self.get_params(deep=False).items() if x is not None}
         seed = own.pop("random_state", None)
         if not isinstance(seed, int | np.integer):
@@ -146,11 +153,13 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[likeliest]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Returns the accuracy. Against vote counts, any class with the most votes is right."""
+        """Returns the accuracy. Against vote counts, one of k tied leading classes is 1/k right."""
         if not _is_matrix(y):
             return float(super().score(X, y, sample_weight))
         classes, votes = _votes(y)
-        right = (leading(votes) & (self.predict(X)[:, None] == classes)).any(-1)
+        leaders = leading(votes)
+        right = (leaders & (self.predict(X)[:, None] == classes)).any(-1)
+        right = right / np.maximum(leaders.sum(-1), 1)
         weights = votes.any(-1) * (1 if sample_weight is None else np.asarray(sample_weight))
         return float(np.average(right, weights=weights))
 
@@ -160,12 +169,30 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
         if not scipy.sparse.issparse(X):
             cells = np.asarray(X, object if isinstance(X, list | tuple) else None)
             if cells.size and cells.dtype.kind in "OUT" and _are_texts(cells):
-                if reset:
+                if reset:  # Texts have no number of features.
                     self.__dict__.pop("n_features_in_", None)
+                    self.__dict__.pop("feature_names_in_", None)
+                if is_frame(X) and (reset or hasattr(self, "feature_names_in_")):
+                    validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
                 texts = cells.ravel() if cells.size == len(cells) else cells
                 return as_table(as_source(texts.tolist()), votes=False)
         vectors = validate_data(self, X, reset=reset, accept_sparse="csr", dtype=np.float32)
         return as_table({"features": as_numpy(vectors)}, votes=False)
+
+
+def _declared_scale(y: Any, names: list[str]) -> Slot:
+    """Returns the label with its classes in the order that an ordered categorical declares."""
+    column = y.columns if _is_matrix(y) and is_frame(y) else y
+    if is_frame(column):
+        (column,) = narwhals.from_native(y, eager_only=True).iter_columns()
+        column = column.to_native()
+    spelled = {class_key(name): name for name in names}
+    if not (order := [spelled.get(class_key(name), name) for name in declared_order(column)]):
+        raise CredalError(
+            "The order of the label is not known, since its classes are words. Give y as an "
+            "ordered categorical, such as pd.Categorical(y, ['low', 'high'], ordered=True)."
+        )
+    return Slot(LABEL, tuple(order), tuple(zip(order, order, strict=True)))
 
 
 def _are_texts(cells: Shaped[np.ndarray, "items *columns"]) -> bool:

@@ -1,260 +1,384 @@
-"""Reading the votes out of a slot's columns, row by row."""
+"""Parses the cells of a slot's columns as answers: who voted, and for what."""
 
-import dataclasses
+import collections
 import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from credal_jax.data.cells import (
-    Counts,
-    SeveralLabelsError,
-    label_of,
-    parse_counts,
-    parse_mapping,
-    parse_number,
-    parse_shares,
-    unpacked,
-)
-from credal_jax.data.columns import ColumnRoles, has_repeats
-from credal_jax.data.names import as_text, class_key, flag, is_blank, listed, quoted
-from credal_jax.data.numbers import SAMPLE
-from credal_jax.data.options import NONE, ReadOptions
-from credal_jax.data.parsing import Parser, make_parser
-from credal_jax.data.raw import SCALARS, Cell, RawTable, is_flat_list
-from credal_jax.data.slot_columns import SlotColumns, class_names, of_answers
+from credal_jax.data import vocabulary
+from credal_jax.data.cells import label_of, number_or_nan, parse_number, unpacked
+from credal_jax.data.columns import class_names
+from credal_jax.data.names import as_text, class_key, column_key, flag, is_blank, quoted
+from credal_jax.data.options import NONE
+from credal_jax.data.raw import SCALARS, Cell, RawTable
+from credal_jax.data.roles import Roles, has_repeats
+from credal_jax.data.slot_columns import FEWEST_ROWS, SlotColumns, look_like_counts
 from credal_jax.data.table import BINARY
-from credal_jax.data.voters import Ballots, find_ballots
 from credal_jax.errors import CredalError
 
-# Stands for whoever wrote rows of one label each, which add up to one set.
-UNNAMED = "?"
+# `good:2;bad:1`
+_COUNT = re.compile(r"\s*([^,;|]+?)\s*[:=]\s*(\d+)\s*(?:[,;|]|$)")
 
 
-class LabelSet(NamedTuple):
-    """One annotator's set of labels, which may be empty. `partial` sets add up over rows."""
+class Vote(NamedTuple):
+    """A weight for each label.
 
-    labels: frozenset[str]
-    partial: bool = False
+    `kind` is "one" for one person's label, "counts" for several people's, and "exact" for given
+    probabilities. A "set" is one person's labels, and a "part" is one label of such a set.
+    """
 
-
-Vote = str | Counts | LabelSet
-# Who voted (None if that is not known), and how.
-Answer = tuple[str | None, Vote]
-ReadRow = Callable[[int], Sequence[Answer]]
+    weights: tuple[tuple[str, float], ...]
+    kind: Literal["one", "counts", "exact", "set", "part"]
 
 
-class Reader(NamedTuple):
-    """`read` gives a row's answers. `voter_columns` are the columns that say whose they are."""
-
-    read: ReadRow
-    voter_columns: tuple[str, ...] = ()
+# The annotator's name is empty if it is not known.
+Answer = tuple[str, Vote]
+Parser = Callable[[Cell], Cell]
 
 
-def make_reader(
-    table: RawTable, roles: ColumnRoles, slot: SlotColumns, options: ReadOptions
-) -> Reader:
-    """Returns the reader of one slot's votes."""
+def answers_by_row(
+    table: RawTable, roles: Roles, slot: SlotColumns
+) -> Callable[[int], list[Answer]]:
+    """Returns a function that gives a row's answers on one slot."""
     totals = table.columns[roles.vote_count] if roles.vote_count else [None] * len(table)
-    if roles.vote_count:
-        _check_thousands(table, [roles.vote_count])
-    if slot.form in ("counts", "shares"):
-        return Reader(_per_class_reader(table, roles, slot, totals))
-    weighted = _is_weighted(table, roles, slot, options)
-    all_ballots = find_ballots(table, roles, slot, options)
+    is_per_class = slot.form in ("counts", "shares")
+    counts = slot.columns if slot.form == "counts" else ()
+    _check_thousands(table, [*counts, *filter(None, [roles.vote_count])])
+    if is_per_class:
+        return functools.partial(_per_class_answers, table, slot, class_names(slot.columns), totals)
     readers = [
-        _column_reader(
-            table,
-            dataclasses.replace(slot, columns=(column,)),
-            ballots,
-            totals,
-            options.separator,
-            weighted=weighted,
-            # Only where a row is one annotator's does an empty cell show that she was asked.
-            blank_is_empty=roles.annotator is not None and len(slot.columns) == 1,
-        )
-        for column, ballots in zip(slot.columns, all_ballots, strict=True)
+        _column_reader(table, roles, slot, column, voter, totals)
+        for column, voter in zip(slot.columns, slot.voters, strict=True)
     ]
-    sources = tuple(ballots.source for ballots in all_ballots if ballots.source)
-    if len(readers) == 1:
-        return Reader(readers[0], sources)
-    return Reader(lambda row: [answer for read in readers for answer in read(row)], sources)
+    return readers[0] if len(readers) == 1 else lambda row: [x for f in readers for x in f(row)]
+
+
+def _check_thousands(table: RawTable, columns: Sequence[str]) -> None:
+    """Refuses a count of `1.000`, unless another, such as `0.000`, shows the point's meaning."""
+    texts = {cell.strip() for name in columns for cell in table.filled(name) if type(cell) is str}
+    doubtful = sorted(text for text in texts if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text))
+    if doubtful and not any(re.fullmatch(r"0?\.\d+", text) for text in texts):
+        raise CredalError(
+            f"{table.name}: the count {doubtful[0]!r} reads two ways. Write it as "
+            f"{float(doubtful[0]):g} or as {doubtful[0].replace('.', '')}."
+        )
+
+
+def _per_class_answers(
+    table: RawTable, slot: SlotColumns, classes: list[str], totals: Sequence[Cell], row: int
+) -> list[Answer]:
+    """Reads a number for each class: from a column each, from a list, or from one share."""
+    cells = [table.columns[name][row] for name in slot.columns]
+    pairs: Iterable[tuple[Cell, Cell]] = zip(classes, cells, strict=True)
+    if len(cells) == 1 and not is_blank(cell := unpacked(cells[0])):
+        if isinstance(cell, list | dict):
+            pairs = cell.items() if isinstance(cell, dict) else enumerate(cell)
+        elif slot.form == "shares" and (share := parse_number(cell)) <= 1:
+            pairs = zip(BINARY, (1 - share, share), strict=True)
+        else:
+            raise CredalError(f"{quoted(cell)} is not a list of counts, or one share from 0 to 1.")
+    who = table.columns[slot.voters[0]][row] if slot.voters[0] else table.annotator
+    return _answer(who, (_counts if slot.form == "counts" else _shares)(pairs, totals[row]))
+
+
+def _answer(who: Cell, vote: Vote) -> list[Answer]:
+    """Keeps the annotator's name only for a single vote."""
+    return [(as_text(who).strip() if vote.kind == "one" else "", vote)] if vote.weights else []
+
+
+def _numbers(cells: Iterable[tuple[Cell, Cell]]) -> list[tuple[str, float]]:
+    """Reads empty cells as zeros. NaN is refused, unless the whole row is missing."""
+    pairs = list(cells)
+    if all(is_blank(cell) for _, cell in pairs):
+        return []
+    return [(label_of(k), 0.0 if is_blank(x) and x == x else parse_number(x)) for k, x in pairs]
+
+
+def _counted(pairs: Iterable[tuple[str, float]]) -> Vote:
+    weights = tuple(pairs)
+    return Vote(weights, "one" if [n for _, n in weights if n] == [1] else "counts")
+
+
+def _counts(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
+    """Reads whole numbers as counts, and fractions that sum to one as shares."""
+    pairs = _numbers(cells)
+    are_whole = all(abs(count - round(count)) < 1e-6 for _, count in pairs)
+    if are_whole and (sum(count for _, count in pairs) != 1 or is_blank(n_votes)):
+        return _counted((name, float(round(count))) for name, count in pairs)
+    if not _sums_to(1, pairs):
+        raise CredalError(
+            f"{quoted(dict(pairs))} is neither whole counts nor shares that sum to 1."
+        )
+    return _shares(pairs, n_votes)
+
+
+def _sums_to(whole: int, pairs: list[tuple[str, float]]) -> bool:
+    """Allows for each share's rounding to two digits."""
+    used = sum(share > 0 for _, share in pairs)
+    return abs(sum(share for _, share in pairs) / whole - 1) <= min(0.1, 0.0051 * max(used, 2))
+
+
+def _shares(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
+    """Reads shares or percentages: as counts if the number of votes is known, and else as exact."""
+    pairs = _numbers(cells)
+    if not (total := sum(share for _, share in pairs)):
+        return _counted(pairs)
+    if not (_sums_to(1, pairs) or _sums_to(100, pairs)):
+        raise CredalError(f"the shares sum to {total:.4g}, not to 1 or 100.")
+    if is_blank(n_votes):
+        return Vote(tuple((name, share / total) for name, share in pairs), "exact")
+    if (votes := parse_number(n_votes)) < 1 or not votes.is_integer():
+        raise CredalError(f"{quoted(n_votes)} is not a number of votes.")
+    counts = [share / total * votes for _, share in pairs]
+    rounded = [float(round(count)) for count in counts]
+    if sum(rounded) == votes and all(abs(x - round(x)) <= 0.0101 * votes for x in counts):
+        counts = rounded
+    return _counted(zip((name for name, _ in pairs), counts, strict=True))
 
 
 def _column_reader(
     table: RawTable,
+    roles: Roles,
     slot: SlotColumns,
-    ballots: Ballots,
+    column: str,
+    voter: str | None,
     totals: Sequence[Cell],
-    separator: str | None,
-    *,
-    weighted: bool,
-    blank_is_empty: bool,
-) -> ReadRow:
-    (column,), (cells, voters, source) = slot.columns, ballots
-    # Beside a list of annotators, a list is certainly theirs, and each of its parts is a cell.
-    parts = cells
-    if source and any(isinstance(who, list) for who in voters[:SAMPLE]):
-        parts = [x for cell in cells for x in (cell if isinstance(cell, list) else [cell])]
-        parts = parts if slot.form == "sets" or cells is not table.columns[column] else cells
-    parse = make_parser(table, slot, parts, separator)
-    by_annotator = column in table.by_annotator
+) -> Callable[[int], list[Answer]]:
+    """Returns a function that gives a row's answers in one column."""
+    cells, is_wide = table.columns[column], len(slot.columns) > 1
+    voters = (
+        table.columns[voter] if voter else [column if is_wide else table.annotator] * len(table)
+    )
+    separator = roles.options.separator
+    if voter and (lists := _parallel_lists(table, column, voter, separator)):
+        cells, voters = lists
+    by_annotator = "*" in column and column in table.nested
+    parse = _parser(
+        table, slot, column, cells, separator, check=not (lists if voter else by_annotator)
+    )
+    is_weighted = _is_weighted(table, roles, slot)
 
-    def answers(cell: Cell, who: Cell, total: Cell) -> Iterable[Answer]:
-        if is_blank(cell):
-            asked = slot.form == "sets" and blank_is_empty and isinstance(cell, str)
-            return [(_person(who), LabelSet(frozenset()))] if asked and not is_blank(who) else ()
-        value = parse(cell)
+    def answers(cell: Cell, who: Cell, total: Cell) -> list[Answer]:
         if slot.form == "sets":
-            if separator not in (None, NONE) and is_flat_list(cell) and not isinstance(who, list):
-                value = _split_labels(value, separator)
-            return _sets(value, who, parse)
-        if by_annotator:
-            return _votes_by_annotator(value)
-        if weighted and not isinstance(value, list | dict):
-            return [(None, parse_counts([(value, total)]))]
-        is_pooled = who is table.annotator and isinstance(value, list) and len(value) > 1
-        return _votes(value, None if is_pooled else who, total)
-
-    def listed_answers(cell: Cell, who: Cell, total: Cell) -> list[Answer]:
-        try:
-            return list(answers(cell, who, total))
-        except SeveralLabelsError as error:
-            raise CredalError(f"{error} {_advice(table, slot, error.cell)}") from None
+            # Only where a row is one annotator's does an empty cell show that she was asked.
+            was_asked = isinstance(cell, str) and roles.annotator and not (is_wide or is_blank(who))
+            return list(_sets(cell, who, parse)) if was_asked or not is_blank(cell) else []
+        if is_blank(cell):
+            return []
+        if slot.form == "indicator":
+            return _answer(who, _counted([(BINARY[parse_number(cell) > 0], 1.0)]))
+        value = parse(cell)
+        if is_weighted and not isinstance(value, list | dict):
+            return _answer("", _counts([(value, total)], None))
+        # A file may be one annotator's by its name, and still hold several people's votes.
+        is_pooled = not (voter or is_wide) and isinstance(value, list) and len(value) > 1
+        return _votes(value, None if is_pooled else who, total, by_annotator)
 
     # A million rows have only as many different answers as there are annotators and classes.
     is_hashable = SCALARS.issuperset(map(type, itertools.chain(cells, voters, totals)))
-    read = functools.lru_cache(2**17, typed=True)(listed_answers) if is_hashable else listed_answers
+    read = functools.lru_cache(2**17, typed=True)(answers) if is_hashable else answers
     return lambda row: read(cells[row], voters[row], totals[row])
 
 
-def _split_labels(labels: list[Cell], separator: str | None) -> list[str]:
-    return [part for label in labels for part in as_text(label).split(separator)]
-
-
-def _advice(table: RawTable, slot: SlotColumns, vote: Cell) -> str:
-    """Says how to read a vote that is not one label."""
-    (column,) = slot.columns
-    objects = [x for x in (vote if isinstance(vote, list) else [vote]) if isinstance(x, dict)]
-    if objects:
-        fields = [f"{column}.{key}" for key in objects[0]]
-        return f"Name the field that holds the label, out of {listed(fields)}."
-    if slot.form == "sets" or any(isinstance(x, list) for x in vote):
-        return "Only labels of whole texts are read."
-    columns = [name for name in table.answers if of_answers(table, name).form == "sets"] or [column]
-    return f"If an annotator may choose several labels, pass {flag('multi_label', columns)}."
-
-
-def _check_thousands(table: RawTable, columns: Sequence[str]) -> None:
-    """Warns of `1.000` among counts, unless all of them are written with three decimals."""
-    texts = {cell.strip() for name in columns for cell in table.filled(name) if type(cell) is str}
-    doubtful = sorted(text for text in texts if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text))
-    is_style = all(re.fullmatch(r"\d+\.\d{3}", text) for text in texts)
-    is_share = any(re.fullmatch(r"0?\.\d*[1-9]\d*", text) for text in texts)
-    if doubtful and not is_share and (not is_style or "0.000" not in texts):
-        table.guesses.append(
-            f"the count {doubtful[0]!r} reads two ways, and was taken as {float(doubtful[0]):g}. "
-            f"If the point separates thousands, write {doubtful[0].replace('.', '')}."
-        )
-
-
-def _per_class_reader(
-    table: RawTable, roles: ColumnRoles, slot: SlotColumns, totals: Sequence[Cell]
-) -> ReadRow:
-    """Reads a row's number for each class: from a column each, from a list, or from one share."""
-    columns, classes = [table.columns[name] for name in slot.columns], class_names(slot.columns)
-    parse = parse_counts if slot.form == "counts" else parse_shares
-    if slot.form == "counts":
-        _check_thousands(table, slot.columns)
-
-    def by_class(row: int) -> Iterable[tuple[Cell, Cell]]:
-        if len(columns) > 1:
-            return zip(classes, (cells[row] for cells in columns), strict=True)
-        cell = unpacked(columns[0][row])
-        if isinstance(cell, list | dict):
-            return cell.items() if isinstance(cell, dict) else enumerate(cell)
-        if is_blank(cell):
-            return ()
-        if slot.form == "counts" or parse_number(cell) > 1:
-            raise CredalError(f"{quoted(cell)} is not a list of counts, or one share from 0 to 1.")
-        return zip(BINARY, (1 - parse_number(cell), parse_number(cell)), strict=True)
-
-    def read(row: int) -> list[Answer]:
-        counts = parse(by_class(row), totals[row])
-        # A one-hot row is one annotator's vote.
-        who = table.columns[roles.annotator][row] if roles.annotator else table.annotator
-        return [(_person(who) if counts.single_vote() else None, counts)]
-
-    return read
-
-
-def _is_weighted(
-    table: RawTable, roles: ColumnRoles, slot: SlotColumns, options: ReadOptions
-) -> bool:
-    """Whether `vote_count` says how many annotators chose each row's label."""
+def _is_weighted(table: RawTable, roles: Roles, slot: SlotColumns) -> bool:
+    """Tells whether `vote_count` says how many annotators chose each row's label."""
     if not roles.vote_count or roles.annotator or len(slot.columns) > 1:
         return False
-    if not options.vote_count and has_repeats(table, roles.id or roles.text):
+    if not roles.options.vote_count and has_repeats(table, roles.id or roles.text):
         raise CredalError(
             f"{table.name}: items have several rows. If {roles.vote_count!r} counts the votes for "
             f"each row's label, pass {flag('vote_count', roles.vote_count)}; if not, "
             f"--vote_count={NONE}."
         )
-    return bool(options.vote_count)
+    return bool(roles.options.vote_count)
 
 
-def _person(cell: Cell) -> str | None:
-    return class_key(as_text(cell)) or None
-
-
-def _votes(value: Cell, who: Cell, total: Cell) -> Iterator[Answer]:
+def _votes(value: Cell, who: Cell, total: Cell, by_annotator: bool) -> list[Answer]:
+    """Reads a label, a list of votes, counts, shares, or votes by annotator."""
+    pairs: Iterable[tuple[Cell, Cell]] = [(who, value)]
     if isinstance(value, dict):
-        if _is_by_annotator(value):
-            yield from _votes_by_annotator(value)
-        else:
-            counts = parse_mapping(value, total)
-            is_one = counts.single_vote() and not isinstance(who, list)
-            yield _person(who) if is_one else None, counts
-    elif not isinstance(value, list) or (isinstance(who, str | int | float) and value):
-        yield _person(who[0] if isinstance(who, list) and len(who) == 1 else who), label_of(value)
-    elif isinstance(who, list) and len(who) == len(value):
-        yield from _votes_by_annotator(zip(who, value, strict=True))
-    else:
-        yield None, Counts(tuple((label_of(vote), 1.0) for vote in value if not is_blank(vote)))
+        if isinstance(value.get("shares"), dict) and not by_annotator:
+            return _answer("", _shares(value["shares"].items(), value.get("votes", total)))
+        given = [x for x in value.values() if x is not None]
+        are_words = given and all(isinstance(x, str | bool | list) for x in given)
+        if not by_annotator and (not are_words or all(map(_is_digits, given))):
+            if any(count != count for count in given):
+                raise CredalError(f"{quoted(value)} holds NaN, which is not a count.")
+            return _answer("" if isinstance(who, list) else who, _counts(value.items(), total))
+        pairs = value.items()
+    elif isinstance(who, list):
+        value = value if isinstance(value, list) else [value]
+        pairs = zip(who, value, strict=True) if len(who) == len(value) else [("", x) for x in value]
+    elif isinstance(value, list) and is_blank(who):
+        return _answer("", _counted((label_of(x), 1.0) for x in value if not is_blank(x)))
+    return [
+        (as_text(person).strip(), Vote(((label_of(vote), 1.0),), "one"))
+        for person, vote in pairs
+        if not is_blank(vote) and vote != []
+    ]
 
 
-def _votes_by_annotator(votes: dict[str, Cell] | Iterable[tuple[Cell, Cell]]) -> Iterator[Answer]:
-    for who, vote in votes.items() if isinstance(votes, dict) else votes:
-        if not is_blank(vote) and vote != []:
-            yield _person(who), label_of(vote)
+def _is_digits(cell: Cell) -> bool:
+    return isinstance(cell, str) and bool(re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", cell))
 
 
-def _is_by_annotator(cell: dict[str, Cell]) -> bool:
-    """`{"ann": "good"}`, as against counts such as `{"good": 3}`."""
-    values = [value for value in cell.values() if value is not None]
-    if not values or not all(isinstance(value, str | bool | list) for value in values):
-        return False
-    return not all(re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", str(value)) for value in values)
-
-
-def _sets(value: Cell, who: Cell, parse: Parser, alone: bool = True) -> Iterator[Answer]:
-    if isinstance(value, dict):
+def _sets(cell: Cell, who: Cell, parse: Parser, alone: bool = True) -> Iterator[Answer]:
+    """Reads one set of labels, a list of sets, or sets by annotator."""
+    if isinstance(value := parse(cell), dict):
         if not all(isinstance(x, list | str | None) for x in value.values()):
             raise CredalError(
                 f"{quoted(value)} does not say how many annotators were asked. "
                 "Give each annotator's list of labels, or yes and no counts under `concepts`."
             )
         who, value = list(value), list(value.values())
-    if isinstance(value, list) and (
-        isinstance(who, list) or any(isinstance(x, list) for x in value)
-    ):
+    if isinstance(value, list) and (isinstance(who, list) or list in map(type, value)):
         people = who if isinstance(who, list) and len(who) == len(value) else [None] * len(value)
         for person, chosen in zip(people, value, strict=True):
-            if chosen is not None:
-                yield from _sets(parse(chosen), person, parse, alone=False)
-    else:
-        labels = value if isinstance(value, list) else [value]
-        chosen = frozenset(label_of(label) for label in labels if not is_blank(label))
-        partial = not isinstance(value, list)
-        yield _person(who) or (UNNAMED if partial and alone else None), LabelSet(chosen, partial)
+            yield from () if chosen is None else _sets(chosen, person, parse, alone=False)
+        return
+    labels = value if isinstance(value, list) else [value]
+    chosen = {class_key(label_of(x)): label_of(x) for x in labels if not is_blank(x)}
+    weights = tuple((label, 1.0) for label in sorted(chosen.values()))
+    is_part = alone and not isinstance(value, list)
+    name = as_text(who[0] if isinstance(who, list) and who else who).strip()
+    yield name, Vote(weights, "part" if is_part else "set")
+
+
+def _parallel_lists(
+    table: RawTable, column: str, voter: str, separator: str | None
+) -> tuple[list[Cell], list[Cell]] | None:
+    """Reads `ann,bo` beside `1,0`, or two lists, if most such rows have as many names as votes."""
+    # Under a name in the singular, `Lee, Ann` beside `Yes, sure` is one person and one vote.
+    is_singular = re.fullmatch("|".join(vocabulary.ROLES["annotator"]), column_key(voter))
+    is_plural = re.fullmatch(vocabulary.ANNOTATORS, column_key(voter))
+    dividers = (",", ";", "|", " ") if is_plural or separator == " " else (",", ";", "|")
+
+    def as_list(cell: Cell, may_split: bool = True) -> list[Cell]:
+        if isinstance(cell := unpacked(cell), list):
+            return cell
+        found = [x for x in dividers if may_split and type(cell) is str and x in cell.strip()]
+        return [part.strip() for part in cell.strip().split(found[0])] if found else [cell]
+
+    if not any(as_list(cell, not is_singular)[1:] for cell in table.filled(voter, 1000)):
+        return None
+    cells = [x if is_blank(x) or type(x) is dict else as_list(x) for x in table.columns[column]]
+    voters = list(map(as_list, table.columns[voter]))
+    rows = [row for row, x in enumerate(cells) if type(x) is list and (x[1:] or voters[row][1:])]
+    misfits = [row for row in rows if len(cells[row]) != len(set(map(str, voters[row])))]
+    if len(misfits) > len(rows) / 2:
+        return None
+    for row in misfits:
+        voters[row] = []
+    if misfits:
+        table.warnings.append(
+            f"in {len(misfits)} rows, as on {table.unit} {table.row_numbers[misfits[0]]}, "
+            f"{voter!r} does not name one annotator for each vote. Those votes have no annotator."
+        )
+    return cells, voters
+
+
+def _parser(
+    table: RawTable,
+    slot: SlotColumns,
+    column: str,
+    cells: Sequence[Cell],
+    separator: str | None,
+    check: bool,
+) -> Parser:
+    """Returns a function that turns a text cell into the list or mapping that it stands for."""
+    if column in table.class_names:
+        return unpacked
+    place, is_sets = f"{table.name}, column {column!r}", slot.form == "sets"
+    distinct = {cell for cell in cells if type(cell) is str}
+    values = [*map(unpacked, distinct), *(x for x in cells if type(x) not in SCALARS)]
+    texts = {value for value in values if type(value) is str}
+    if is_sets:  # Each annotator's set may be text within a mapping or a parallel list.
+        inner = (x.values() if type(x) is dict else x for x in values if type(x) is not str)
+        is_listed = not check or any(type(x) is dict for x in values)
+        texts |= {x for part in inner for x in part if type(x) is str} if is_listed else set()
+    if check and not separator:
+        _check_containers(table, slot, column, [unpacked(cell) for cell in cells[:1000]])
+    commas = [text for text in texts if "," in text]
+    if not separator and commas and table.delimiter not in (None, "", ","):
+        if all(re.fullmatch(r"\s*-?\d+,0+\s*", text) for text in commas):
+            return lambda cell: unpacked(cell.replace(",", ".") if cell in commas else cell)
+        if all(re.fullmatch(r"\s*-?\d+,\d+\s*", text) for text in commas):
+            raise CredalError(
+                f"{place}: {quoted(min(commas))} could be a decimal or two votes. Pass "
+                f"--separator={NONE} for a decimal, or --separator=',' for votes."
+            )
+    are_counts = not separator and any(len(_COUNT.findall(text)) > 1 for text in texts)
+    divider = separator or (NONE if are_counts else _separator(place, sorted(texts), is_sets))
+
+    def parse(cell: Cell) -> Cell:
+        if is_sets and separator not in (None, NONE) and type(cell) is list and check:
+            return [y for x in cell for y in (x.split(separator) if type(x) is str else [x])]
+        if type(value := unpacked(cell)) is not str:
+            return value
+        if are_counts and not _COUNT.sub("", value):
+            return {name: int(count) for name, count in _COUNT.findall(value)}
+        return value.split(divider) if divider != NONE and divider in value else value
+
+    return parse
+
+
+def _separator(place: str, texts: list[str], is_sets: bool) -> str:
+    """Finds what divides a column's cells. `a,b,a` is three votes, and `Yes, sure` is one class."""
+    whole = set(map(class_key, texts))
+    for mark in "\n;|,#/ ":
+        split = {text: tuple(map(class_key, text.strip().split(mark))) for text in texts}
+        divided = {text: parts for text, parts in split.items() if parts[1:] and any(parts)}
+        n_repeating = sum(len(set(parts)) < len(parts) for parts in divided.values())
+        if mark in "/ ":  # These are common within one label, so most cells must repeat a part.
+            if n_repeating > max(1, len(texts) / 2):
+                return mark
+            continue
+        if mark != "#" and (n_repeating or (is_sets and divided)):
+            return mark
+        uses = collections.Counter(part for parts in set(split.values()) for part in set(parts))
+        for text, parts in divided.items():
+            # `FOOD#PRICE` and `FOOD#QUALITY` are labels with names of two parts.
+            stands_alone = all(parts) and (whole & {*parts} or "#".join(parts[::-1]) in whole)
+            if stands_alone if mark == "#" else all(uses[part] > 1 for part in parts):
+                if is_sets:
+                    return mark
+                raise CredalError(
+                    f"{place}: {quoted(text)} could be a set of labels (name the column in "
+                    f"--multi_label), several annotators' votes ({flag('separator', mark)}) or "
+                    f"the name of one class (--separator={NONE})."
+                )
+    return NONE
+
+
+def _check_containers(table: RawTable, slot: SlotColumns, column: str, values: list[Cell]) -> None:
+    """Questions lists and mappings that people also use for other things than we read them as."""
+    lists = [x for x in values if isinstance(x, list) and x[1:]]
+    repeats = any(len(set(map(str, x))) < len(x) for x in lists)
+    if slot.form == "sets":
+        if repeats and all(number_or_nan(x) in (0, 1) for cell in lists for x in cell):
+            raise CredalError(
+                f"{table.name}, column {column!r}: {quoted(lists[0])} marks labels by position. "
+                "List their names, or give each label a column of 0 and 1."
+            )
+        return
+    if look_like_counts(lists):
+        counts, shares = (SlotColumns(slot.slot, (column,), x).flag() for x in ("counts", "shares"))  # type: ignore[arg-type]
+        raise CredalError(
+            f"{table.name}, column {column!r}: lists such as {quoted(lists[0])} all have one sum. "
+            f"For a number per class, pass {counts} or {shares}; for votes, --separator=','."
+        )
+    if len(lists) >= (1 if table.annotator else FEWEST_ROWS) and not repeats:
+        table.warnings.append(
+            f"no list in {column!r} repeats a label. They were read as the votes of annotators who "
+            f"never agree. If they are sets of labels, pass {flag('multi_label', column)}."
+        )
+    pairs = [pair for x in values if isinstance(x, dict) for pair in x.items()]
+    person = re.compile(rf"({vocabulary.PERSON}|ann|user|expert|[aurw])_?\d+")
+    by_person = all(person.fullmatch(column_key(str(k))) and type(x) is int for k, x in pairs)
+    if pairs and (by_person or all(_is_digits(x) for _, x in pairs)):
+        table.warnings.append(
+            f"the numbers in {column!r} were read as counts of classes. If they are ratings by "
+            f"annotator, pass {SlotColumns(slot.slot, (f'{column}.*',)).flag()}."
+        )

@@ -1,10 +1,9 @@
-"""The items to predict, a block at a time, so that a long file is never in memory.
+"""Yields the items to predict a block at a time, so that a long file is never in memory.
 
 A first pass finds the columns, the repeated ids and any fault, before time is spent on predictions.
-A field that first appears in the last row can change how the first is read.
 """
 
-import contextlib
+import array
 import dataclasses
 import os
 from collections.abc import Iterator
@@ -12,34 +11,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool
 
 from credal_jax.data import limits
 from credal_jax.data.benchmarks import is_benchmark
-from credal_jax.data.columns import ColumnRoles, find_roles, refuse_duplicates
-from credal_jax.data.counting import count_votes
+from credal_jax.data.counting import table_of_items
 from credal_jax.data.given import as_table
-from credal_jax.data.items import Item, ItemCollector, new_item
+from credal_jax.data.items import Item, ItemCollector, comparable, item_of_row
+from credal_jax.data.names import SPLITS, column_key
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.paths import find_files
-from credal_jax.data.preparation import json_text_warnings, options_for, prepared
 from credal_jax.data.queue_files import is_queue
 from credal_jax.data.raw import RawTable, batched
-from credal_jax.data.repeats import Repeats, RowHashes
-from credal_jax.data.rows import content_of
-from credal_jax.data.sources import read_files
-from credal_jax.data.table import BY_ITEM, VoteTable
+from credal_jax.data.read import prepared
+from credal_jax.data.roles import Roles, decide_roles
+from credal_jax.data.sources import find_files, read_files
+from credal_jax.data.table import VoteTable
 from credal_jax.errors import CredalError, warn
 
 # Files that are smaller than this together are read whole, which takes one pass.
 STREAM_BYTES = 2**24
-# What gzip and Parquet are taken to shrink a file by.
-_COMPRESSION = 16
-# Rows parsed at a time. More are no quicker, and a row of features in JSON takes 25 kB.
+# gzip and Parquet are taken to shrink a file by this factor.
+_COMPRESSION = {".gz": 16, ".parquet": 16}
+# The rows parsed at a time. More are no quicker, and a row of features in JSON takes 25 kB.
 _PART_ROWS = 1024
 
-
-class _NotStreamableError(Exception):
-    """A tool's export or a work queue, whose rows are understood only together."""
+Mask = Bool[np.ndarray, " rows"]
 
 
 def item_blocks(
@@ -49,21 +45,14 @@ def item_blocks(
 
     A fault anywhere in the source is raised before the first table.
     """
-    if size < 1:
-        raise ValueError(f"size must be at least 1; got {size}.")
-    items = None
-    if files := _long_files(source):
-        with contextlib.suppress(_NotStreamableError):
-            items = _Stream(files, options, remembered or ReadOptions()).items()
-    if items is not None:
-        for block in batched(items, size):
-            yield dataclasses.replace(count_votes(block, {}), options=options)
+    stream = _Stream(_long_files(source), options, remembered or ReadOptions())
+    if stream.find_columns():
+        for block in batched(stream.items(), size):
+            yield dataclasses.replace(table_of_items(block), options=options)
         return
     table = as_table(source, options, remembered=remembered, votes=False)
-    names = [name for name in (*BY_ITEM, "votes", "exact") if getattr(table, name) is not None]
     for start in range(0, len(table), size):
-        columns = {name: getattr(table, name)[start : start + size] for name in names}
-        yield dataclasses.replace(table, **columns)
+        yield table.take(np.arange(start, min(start + size, len(table))))
 
 
 def _long_files(source: Any) -> dict[Path, str]:
@@ -73,112 +62,104 @@ def _long_files(source: Any) -> dict[Path, str]:
     files, hub_ids = find_files(names)
     if hub_ids or not all(path.is_file() for path in files):  # A pipe cannot be read twice.
         return {}
-    ratios = {".gz": _COMPRESSION, ".parquet": _COMPRESSION}
-    total = sum(path.stat().st_size * ratios.get(path.suffix.lower(), 1) for path in files)
+    total = sum(path.stat().st_size * _COMPRESSION.get(path.suffix.lower(), 1) for path in files)
     return files if total >= STREAM_BYTES else {}
 
 
 class _Stream:
-    """Files that can be gone through several times. The dictionaries are by table name."""
+    """Files that are read three times: for their columns, their repeated ids, and their items."""
 
-    def __init__(
-        self, files: dict[Path, str], options: ReadOptions, remembered: ReadOptions
-    ) -> None:
-        self._files, self._options = files, (options, remembered)
+    def __init__(self, files: dict[Path, str], given: ReadOptions, remembered: ReadOptions) -> None:
+        self._files, self._options = files, (given, remembered)
         self._versions = {path: _version(path) for path in files}
-        self._columns: dict[str, dict[str, None]] = {}
-        self._roles: dict[str, ColumnRoles] = {}
-        self._guesses: dict[str, None] = {}
+        self._roles: dict[str, Roles] = {}
 
-    def items(self) -> Iterator[Item]:
-        """Goes by the first rows' columns, and starts again only if later ones change the roles."""
-        hashes, fault = self._scan()
-        guessed, self._roles = self._roles, {name: self._find_roles(name) for name in self._columns}
-        if any(_without_meta(guessed.get(n)) != _without_meta(r) for n, r in self._roles.items()):
-            hashes, fault = self._scan()
-        if fault:
-            raise fault
-        for guess in self._guesses:
-            warn(guess)
-        return self._items(hashes.repeats())
+    def find_columns(self) -> bool:
+        """Decides the roles from each column's first value. Returns False if it cannot stream."""
+        samples: dict[str, RawTable] = {}
+        for part in self._parts():
+            if part.tool or is_queue(part):  # Their rows are understood only together.
+                return False
+            sample = samples.setdefault(part.name, RawTable(part.name, [1]))
+            spelling = {column_key(name): name for name in sample.columns}
+            for name in list(part.columns)[: limits.COLUMNS - len(spelling)]:
+                cells = sample.columns.setdefault(spelling.get(column_key(name), name), [])
+                cells += [] if cells else part.filled(name, 1)
+            sample.duplicates |= part.duplicates
+            sample.warnings = list(dict.fromkeys(sample.warnings + part.warnings))[:9]
+        if samples:
+            found = decide_roles(list(samples.values()), *self._options, votes=False)
+            self._roles = dict(zip(samples, found, strict=True))
+        self._warnings = [f"{x.name}: {text}" for x in samples.values() for text in x.warnings]
+        return bool(samples)
 
-    def _parts(self) -> Iterator[tuple[RawTable, slice]]:
-        """Yields each part, with every column met so far, and its rows' positions among all."""
-        start = 0
+    def _parts(self) -> Iterator[RawTable]:
         for path, split in self._files.items():
-            raw = None
-            for raw in read_files({path: split}, self._options[0], _PART_ROWS):
+            part = None
+            for part in read_files({path: split}, self._options[0], _PART_ROWS):
                 self._check_unchanged(path)
-                top_level = list(raw.columns)
-                if (table := prepared(raw, *self._options)) is not raw or is_queue(table):
-                    raise _NotStreamableError
-                known = self._columns.setdefault(table.name, {})
-                if not table.columns.keys() <= known.keys():
-                    # As in a whole table, nested fields come last. There may be no end of them.
-                    names = list(dict.fromkeys([*top_level, *known, *table.columns]))
-                    known = self._columns[table.name] = dict.fromkeys(names[: limits.COLUMNS])
-                table.columns = dict.fromkeys(known, [None] * len(table)) | table.columns
-                yield table, slice(start, start := start + len(table))
-                table.columns = {}  # An item keeps its table, but only to name its line.
+                yield prepared(part, *self._options)
             self._check_unchanged(path)
-            if raw is None:
+            if part is None:
                 raise CredalError(f"{path} has no rows of data.")
 
     def _check_unchanged(self, path: Path) -> None:
         if _version(path) != self._versions[path]:
             raise CredalError(f"{path} changed while it was read. Run again once it is complete.")
 
-    def _find_roles(self, name: str) -> ColumnRoles:
-        """The roles that tell items apart follow from the columns' names alone."""
-        header = RawTable(name, {column: [] for column in self._columns[name]}, [])
-        found = find_roles(header, options_for(header, [header], *self._options))
-        return dataclasses.replace(found, vote_count=None, slot_column=None)
+    def _rows(self, wanted: Mask | None = None) -> Iterator[tuple[int, Item, Roles]]:
+        """Yields the position and the item of each row, or of each wanted one."""
+        start = 0
+        for part in self._parts():
+            roles, by_key = (
+                self._roles[part.name],
+                {column_key(n): x for n, x in part.columns.items()},
+            )
+            blank = [None] * len(part)
+            part.columns = {name: by_key.get(column_key(name), blank) for name in roles.used()}
+            for row, position in enumerate(range(start, start := start + len(part))):
+                if wanted is None or wanted[position]:
+                    item = item_of_row(part, roles, row, position)
+                    item.split = item.split if item.split in SPLITS else ""
+                    yield position, item, roles
+            part.columns = {}  # An item keeps its table, but only to name its line.
 
-    def _scan(self) -> tuple[RowHashes, CredalError | None]:
-        """Reads to the end even after a fault in a row, which other roles may do away with."""
-        hashes, fault, widths = RowHashes(), None, dict[int | None, Item]()
-        for table, span in self._parts():
-            if fault:
-                continue
-            try:
-                roles = self._roles.get(table.name) or self._find_roles(table.name)
-                self._roles[table.name] = roles
-                refuse_duplicates(table, sorted(roles.columns()))
-                guesses = table.guesses + ([] if span.start else json_text_warnings(table, roles))
-                self._guesses |= {
-                    f"{table.name}: {x}": None for x in guesses if len(self._guesses) < 9
-                }
-                for row in range(len(table)):
-                    hashes.add(table, roles, row, content := content_of(table, roles, row))
-                    if (width := None if roles.text else len(content)) not in widths:
-                        widths[width] = new_item(table, roles, row, 0, content)
-                        count_votes(list(widths.values()), {})  # It refuses a second width.
-            except CredalError as error:
-                fault = error
-        return hashes, fault
+    def _repeats(self) -> tuple[Mask, Mask]:
+        """Marks the rows that add nothing to an earlier one, and those of items that need merging.
 
-    def _items(self, repeats: Repeats) -> Iterator[Item]:
-        # The items that later rows complete are gathered first, by the position of their first row.
-        collector, merged = ItemCollector(votes=False), dict[int, Item]()
-        for table, span in self._parts() if repeats.needs_merging.any() else ():
-            for row in np.flatnonzero(repeats.needs_merging[span]).tolist():
-                collector.item(table, self._roles[table.name], row, span.start + row)
-                if len(collector.items) > len(merged):
-                    merged[span.start + row] = collector.items[-1]
-        for table, span in self._parts():
-            roles, needs_merging = self._roles[table.name], repeats.needs_merging[span].tolist()
-            for row in np.flatnonzero(~repeats.redundant[span]).tolist():
-                if not needs_merging[row]:
-                    yield new_item(
-                        table, roles, row, span.start + row, content_of(table, roles, row)
-                    )
-                elif item := merged.pop(span.start + row, None):
-                    yield item
+        It keeps 17 bytes for each row: hashes of its key and of what it says, and its split.
+        """
+        keys, facts, splits = array.array("q"), array.array("q"), array.array("b")
+        widths: dict[int | None, Item] = {}
+        for position, item, _ in self._rows():
+            said = item.key and (comparable(item.content), item.group, item.predicted is not None)
+            keys.append(hash((item.key or position,)))
+            facts.append(hash(said) if isinstance(said, tuple) and any(said) else 0)
+            splits.append(("", *SPLITS).index(item.split) if item.key else -1)
+            width = len(item.content) if isinstance(item.content, np.ndarray) else None
+            if widths.setdefault(width, item) is item:
+                table_of_items(list(widths.values()))  # It refuses a second width.
+        key, fact, split = map(np.asarray, (keys, facts, splits))
+        # Ids may restart in each split, unless some rows name none.
+        key = key ^ split if split.all() else key
+        _, first, group = np.unique(key, return_index=True, return_inverse=True)
+        differs = (fact != fact[first][group]) & (fact != 0) | (split != split[first][group])
+        needs_merging = np.isin(group, group[differs])
+        return ~needs_merging & (first[group] < np.arange(len(key))), needs_merging
+
+    def items(self) -> Iterator[Item]:
+        """Yields each item at its first row. Items that later rows complete are merged first."""
+        redundant, needs_merging = self._repeats()
+        collector, merged = ItemCollector(skip_other_splits=False), dict[int, Item]()
+        for position, item, roles in self._rows(needs_merging) if needs_merging.any() else ():
+            if collector.add(item, roles) == len(merged):
+                merged[position] = item
+        for message in self._warnings:
+            warn(message)
+        for position, item, _ in self._rows(~redundant):
+            if not needs_merging[position] or position in merged:
+                yield merged.pop(position, item)
 
 
 def _version(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_size, path.stat().st_mtime_ns) if path.is_file() else None
-
-
-def _without_meta(roles: ColumnRoles | None) -> ColumnRoles | None:
-    return roles and dataclasses.replace(roles, meta=())

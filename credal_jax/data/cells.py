@@ -1,11 +1,11 @@
-"""What one cell, or one row's cells for each class, says about the votes."""
+"""Parses one cell as a list, a label, a number, a text or a vector."""
 
 import ast
+import contextlib
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -16,24 +16,6 @@ from credal_jax.data.raw import Cell
 from credal_jax.errors import CredalError
 
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
-
-
-class Counts(NamedTuple):
-    """Votes whose annotators are not known; or, if `exact`, probabilities."""
-
-    counts: tuple[tuple[str, float], ...]
-    exact: bool = False
-
-    def single_vote(self) -> str | None:
-        """Returns the label if these counts are one vote."""
-        chosen = [pair for pair in self.counts if pair[1]]
-        return chosen[0][0] if len(chosen) == 1 and chosen[0][1] == 1 and not self.exact else None
-
-
-class SeveralLabelsError(CredalError):
-    """A vote is a list or an object. Whoever knows its column can add the remedy."""
-
-    cell: Cell = None
 
 
 def unpacked(cell: Cell) -> Cell:
@@ -69,16 +51,17 @@ def label_of(cell: Cell) -> str:
     if isinstance(cell, list) and len(cell) == 1:
         return label_of(cell[0])
     if isinstance(cell, list | dict | np.ndarray):
-        error = SeveralLabelsError(f"one vote is {quoted(cell)}, not one label.")
-        error.cell = cell
-        raise error
+        raise CredalError(
+            f"one vote is {quoted(cell)}, not one label. Name a column of sets of labels with "
+            "--multi_label, and a field of an object as COLUMN.FIELD."
+        )
     name = class_name(str(cell).lower() if isinstance(cell, bool) else as_text(cell))
     if name in _SPREADSHEET_ERRORS:
         raise CredalError(f"{name} is a spreadsheet's error, not a label. Mend or clear the cell.")
     return name
 
 
-def parse_number(cell: Cell, decimal_comma: bool = False) -> float:
+def parse_number(cell: Cell) -> float:
     """Parses a count or a share."""
     value = cell
     if isinstance(cell, str):
@@ -86,7 +69,7 @@ def parse_number(cell: Cell, decimal_comma: bool = False) -> float:
         value = {"true": "1", "false": "0"}.get(value, value)
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
             raise CredalError(f"{quoted(cell)} could be thousands or a decimal. Drop the comma.")
-        value = value.replace(",", ".") if decimal_comma or value.count(",") == 1 else value
+        value = value.replace(",", ".") if value.count(",") == 1 else value
     try:
         percent = isinstance(value, str) and value.endswith("%")
         number = float(value[:-1]) / 100 if percent else float(value)
@@ -99,91 +82,53 @@ def parse_number(cell: Cell, decimal_comma: bool = False) -> float:
     return number
 
 
-def _numbers(cells: Iterable[tuple[Cell, Cell]]) -> list[tuple[str, float]]:
-    """Empty cells are zeros. NaN is refused, unless the whole row is missing."""
-    pairs = list(cells)
-    if all(is_blank(cell) for _, cell in pairs):
-        return []
-    return [
-        (label_of(name), 0.0 if is_blank(cell) and cell == cell else parse_number(cell))
-        for name, cell in pairs
-    ]
+def number_or_nan(cell: Cell) -> float:
+    """Parses a count or a share. A blank cell is 0, and anything else is NaN."""
+    try:
+        return 0.0 if is_blank(cell) else parse_number(cell)
+    except CredalError:
+        return math.nan
 
 
-def parse_counts(cells: Iterable[tuple[Cell, Cell]], vote_count: Cell = None) -> Counts:
-    """Whole numbers are counts. Fractions that sum to one are shares."""
-    pairs = _numbers(cells)
-    whole = all(abs(count - round(count)) < 1e-6 for _, count in pairs)
-    total = sum(count for _, count in pairs)
-    if whole and (total != 1 or is_blank(vote_count)):
-        return Counts(tuple((name, float(round(count))) for name, count in pairs))
-    if not _sums_to(1, pairs):
-        raise CredalError(
-            f"{quoted(dict(pairs))} is neither whole counts nor shares that sum to 1. "
-            "Write counts without a thousands separator."
-        )
-    return parse_shares(pairs, vote_count)
+def have_one_sum(rows: Sequence[Sequence[Cell]]) -> bool:
+    """Tells whether rows of numbers all add up to one total, as counts and shares do."""
+    sums = np.array([sum(map(number_or_nan, row)) for row in rows if not all(map(is_blank, row))])
+    return bool(len(sums) and sums.min() > 0 and np.ptp(sums) <= 0.021 * min(sums.max(), 47))
 
 
-def _sums_to(whole: int, pairs: list[tuple[str, float]]) -> bool:
-    """Allows for each share's rounding to two digits."""
-    used = sum(share > 0 for _, share in pairs)
-    return abs(sum(share for _, share in pairs) / whole - 1) <= min(0.1, 0.0051 * max(used, 2))
-
-
-def parse_shares(cells: Iterable[tuple[Cell, Cell]], vote_count: Cell) -> Counts:
-    """Parses shares or percentages: as counts if the number of votes is known, else as exact."""
-    pairs = _numbers(cells)
-    total = sum(share for _, share in pairs)
-    if total == 0:
-        return Counts(tuple(pairs))
-    if not (_sums_to(1, pairs) or _sums_to(100, pairs)):
-        raise CredalError(f"the shares sum to {total:.4g}, not to 1 or 100.")
-    if is_blank(vote_count):
-        return Counts(tuple((name, share / total) for name, share in pairs), exact=True)
-    votes = parse_number(vote_count)
-    if votes < 1 or not votes.is_integer():
-        raise CredalError(f"{quoted(vote_count)} is not a number of votes.")
-    counts = [share / total * votes for _, share in pairs]
-    if all(abs(count - round(count)) <= 0.0101 * votes for count in counts):
-        rounded = [float(round(count)) for count in counts]
-        counts = rounded if sum(rounded) == votes else counts
-    return Counts(tuple(zip((name for name, _ in pairs), counts, strict=True)))
-
-
-def parse_mapping(cell: Mapping[str, Cell], vote_count: Cell) -> Counts:
-    """Parses counts by class, or `{"shares": {...}, "votes": n}`."""
-    if isinstance(cell.get("shares"), Mapping):
-        return parse_shares(cell["shares"].items(), cell.get("votes", vote_count))
-    if any(count != count for count in cell.values()):
-        raise CredalError(f"{quoted(cell)} holds NaN, which is not a count.")
-    return parse_counts(cell.items(), vote_count)
+def parse_text(cell: Cell) -> str:
+    """Parses a text, or a list of its tokens."""
+    if type(cell) is str and cell.isascii() and len(cell) <= limits.ROW_CHARACTERS:
+        return cell
+    if isinstance(cell, list) and all(isinstance(token, str) for token in cell):
+        cell = " ".join(cell)
+    if isinstance(cell, list | dict | bytes | np.ndarray):
+        raise CredalError(f"the text is {quoted(cell)}. Name a column of texts with --text.")
+    if len(text := as_text(cell)) > limits.ROW_CHARACTERS:
+        raise CredalError(f"the text has more than {limits.ROW_CHARACTERS} characters. Shorten it.")
+    # JSON can hold half of a surrogate pair, as when an emoji was cut, and UTF-8 cannot.
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def parse_vector(cell: Cell, decimal_comma: bool) -> Float[np.ndarray, " width"]:
-    """Parses a `features` cell: a list of numbers, or that list as text."""
+    """Parses a `features` cell: a number, a list of numbers, or that list as text."""
     value = cell if isinstance(cell, np.ndarray) else unpacked(cell)
     if isinstance(value, str):
         spaced = decimal_comma and re.search(r"\d[;\s]+[-\d]", value)
         value = re.split(r"[;\s]+" if spaced else r"[,;\s]+", value.strip())
-    if isinstance(value, list):
-        value = [
-            None if is_blank(x) else x.replace(",", ".") if isinstance(x, str) else x for x in value
-        ]
-    try:
-        with np.errstate(over="ignore"):
-            vector = np.asarray(value, np.float32)
-    except (TypeError, ValueError, OverflowError):
-        vector = np.empty(0, np.float32)
+    if isinstance(value, list) and str in map(type, value):
+        value = [(x.strip().replace(",", ".") or None) if type(x) is str else x for x in value]
+    vector = np.empty(0, np.float32)
+    with contextlib.suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):
+        vector = np.atleast_1d(np.asarray(value, np.float32))
     if vector.ndim != 1 or not vector.size:
         raise CredalError(
             f"the features {quoted(cell)} are not a flat list of numbers. To use texts in their "
             "place, name that column with --text."
         )
-    if not (np.abs(vector) < 1e15).all():
-        position = int(np.argmin(np.abs(vector) < 1e15))
+    if not (usable := np.abs(vector) < 1e15).all():
         raise CredalError(
-            f"feature {position + 1} is {vector[position]}. Features must be finite numbers "
-            "below 1e15: mend or drop this row."
+            f"feature {usable.argmin() + 1} is {vector[usable.argmin()]}. Features must be finite "
+            "numbers below 1e15: mend or drop this row."
         )
     return vector

@@ -1,23 +1,18 @@
-"""Finding columns by name, and the columns that say which item a row is about."""
+"""Finds columns by name or pattern, and gives the fields of nested objects columns of their own."""
 
-import collections
-import dataclasses
 import fnmatch
 import re
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
-from credal_jax.data import vocabulary
-from credal_jax.data.names import as_text, class_key, column_key, flag, listed
-from credal_jax.data.options import NONE, ReadOptions
-from credal_jax.data.raw import RawTable
+from credal_jax.data import limits, vocabulary
+from credal_jax.data.cells import unpacked
+from credal_jax.data.names import column_key, listed, quoted
+from credal_jax.data.options import ReadOptions
+from credal_jax.data.raw import SCALARS, Cell, RawTable
 from credal_jax.errors import CredalError
 
-# How pandas, R, polars and spreadsheets rename a column whose name is taken.
-_RENAMED = re.compile(r"(.*?[^.\s])(\.\d+|\.\.\.\d+|\s?\(\d+\)|_duplicated_\d+)")
-
-
-class NoTextError(CredalError):
-    """A table has neither texts nor features."""
+# An object with more keys than this is keyed by annotator or by class, and is mostly empty.
+_MANY_KEYS = 64
 
 
 def leaf(column: str) -> str:
@@ -35,7 +30,7 @@ def is_inside(column: str, others: Container[str]) -> bool:
 
 
 def matching(table: RawTable, pattern: str) -> list[str]:
-    """Returns the columns for a name or a pattern. A nested one answers to its last part."""
+    """Returns the columns for a name or a pattern. A nested column answers to its last part."""
     if pattern in table.columns:
         return [pattern]
     wanted = column_key(pattern)
@@ -45,6 +40,12 @@ def matching(table: RawTable, pattern: str) -> list[str]:
     return whole or [name for name in table.columns if leaf(name) == wanted][:1]
 
 
+def with_stem(table: RawTable, stem: str) -> list[str]:
+    """Returns the columns whose names go on from `stem`, as `food_1` does from `food`."""
+    pattern = re.compile(rf"{re.escape(column_key(stem))}(_.+|\d+|\.\.\.\d+)")
+    return [name for name in table.columns if pattern.fullmatch(column_key(name))]
+
+
 def required(table: RawTable, patterns: Iterable[str], option: str) -> list[str]:
     """Returns the columns for all the patterns, each of which must match one."""
     found = []
@@ -52,168 +53,103 @@ def required(table: RawTable, patterns: Iterable[str], option: str) -> list[str]
         if not (columns := matching(table, pattern)):
             raise CredalError(
                 f"--{option}: {table.name} has no column {pattern!r}. "
-                f"Its columns are {listed(table.columns, 30)}."
+                f"Its columns are {with_samples(table, table.columns)}."
             )
         found += columns
     return list(dict.fromkeys(found))
 
 
-def family(table: RawTable, stem: str) -> list[str]:
-    """Returns the columns whose names go on from `stem`."""
-    pattern = re.compile(rf"{re.escape(column_key(stem))}(_.+|\d+|\.\.\.\d+)")
-    return [name for name in table.columns if pattern.fullmatch(column_key(name))]
-
-
-def renamed_duplicates(table: RawTable) -> dict[str, tuple[str, ...]]:
-    """Finds columns such as `label, label.1, label.2`, which once had one name, by that name."""
-    groups = collections.defaultdict(list)
-    for name in table.columns:
-        match = None if name in table.nested else _RENAMED.fullmatch(name)
-        if match and (match[1] in table.columns or match[2].startswith("...")):
-            groups[match[1]].append(name)
-    return {
-        stem: (stem, *names) if stem in table.columns else tuple(names)
-        for stem, names in groups.items()
-        # Renaming starts at 1, so `label.0` is a flattened field.
-        if f"{stem}.0" not in names and (stem in table.columns or len(names) > 1)
-    }
-
-
-def distinct_values(table: RawTable, column: str) -> set[str]:
-    """Returns the class keys of the column's first cells."""
-    return {class_key(as_text(cell)) for cell in table.filled(column, 1000)}
-
-
-def has_repeats(table: RawTable, column: str | None) -> bool:
-    """Whether more than a fifth of the rows repeat an earlier row's value."""
-    cells = table.filled(column) if column else []
-    return len(set(map(str, cells))) < 0.8 * len(cells)
-
-
-@dataclasses.dataclass(frozen=True)
-class ColumnRoles:
-    """The column that plays each part, if any does.
-
-    `predicted` maps each of its columns to the class that the user named for it, if any.
-    """
-
-    text: str | None
-    text_pair: str | None
-    features: tuple[str, ...]
-    id: str | None
-    group: str | None
-    split_column: str | None
-    annotator: str | None
-    vote_count: str | None
-    slot_column: str | None
-    meta: tuple[str, ...]
-    predicted: Mapping[str, str]
-
-    def columns(self) -> set[str]:
-        single = [value for value in vars(self).values() if isinstance(value, str)]
-        return {*single, *self.features, *self.meta, *self.predicted}
-
-
-def find_roles(table: RawTable, options: ReadOptions) -> ColumnRoles:
-    """Takes each role from the options, or else from the column names that are known for it."""
-    free = _free_columns(table, options)
-
-    def find(role: str, tiers: Sequence[str], nested: bool = False) -> str | None:
-        if given := getattr(options, role):
-            return None if given == NONE else required(table, [given], role)[0]
-        for key in (column_key, leaf) if nested else (column_key,):
-            for tier in map(re.compile, tiers):
-                found = [name for name in free if tier.fullmatch(key(name))]
-                if len(found) > 1:
-                    raise CredalError(
-                        f"{table.name}: {listed(found)} could each be the {role}. "
-                        f"Choose one with {' or '.join(flag(role, name) for name in found[:6])}."
-                    )
-                if found:
-                    return found[0]
-        return None
-
-    features = required(table, options.features, "features")
-    text = None if features else find("text", vocabulary.TEXT, nested=True)
-    if not features and not options.text:
-        # A vector beside the text is there to be used, but only under the name that we document.
-        vector = find("features", vocabulary.FEATURES[: 1 if text else None], nested=True)
-        features, text = ([vector], None) if vector else ([], text)
-    predicted = _predicted_columns(table, options.predicted, free)
-    if not (features or text or predicted):
-        raise NoTextError(
-            f"{table.name} has no column of texts; its columns are {listed(table.columns, 30)}. "
-            "Name one with --text (or vectors with --features), or add a header row."
-        )
-    annotator = find("annotator", vocabulary.ANNOTATOR)
-    if not options.annotator and annotator in renamed_duplicates(table):
-        annotator = None  # There is one such column for each vote in the row.
-    # In a file of annotations, `id` beside `item_id` numbers the rows.
-    first, second, *rest = vocabulary.ID
-    item = find("id", (second, first, *rest) if annotator else vocabulary.ID)
-    counted = [] if options.vote_count else _vote_count_columns(table, free)
-    slot_column = find("slot_column", ()) if options.slot_column else None
-    if not options.slot_column and any(re.fullmatch(vocabulary.SLOT, column_key(n)) for n in free):
-        is_long = annotator or has_repeats(table, item)
-        slot_column = find("slot_column", [vocabulary.SLOT] if is_long else ())
-    return ColumnRoles(
-        text=text,
-        text_pair=find("text_pair", vocabulary.TEXT_PAIR, nested=True) if text else None,
-        features=tuple(features),
-        id=item,
-        group=find("group", vocabulary.GROUP, nested=True),
-        split_column=find("split_column", vocabulary.SPLIT, nested=True),
-        annotator=annotator,
-        vote_count=find("vote_count", ()) or next(iter(counted), None),
-        slot_column=slot_column,
-        meta=tuple(required(table, options.meta, "meta") or matching(table, "meta")),
-        predicted=predicted,
-    )
-
-
-def _predicted_columns(table: RawTable, entries: Sequence[str], free: list[str]) -> dict[str, str]:
-    """With no flag: `predicted`, or `predicted_CLASS` for each class, unless they hold labels."""
-    if entries:
-        pairs = (entry.rpartition("=") for entry in entries if entry != NONE)
-        return {c: name for name, _, x in pairs for c in required(table, [x], "predicted")}
-    found = [name for name in free if re.fullmatch(r"predicted[._].+", column_key(name))]
-    found = [name for name in free if column_key(name) == "predicted"] or (found[1:] and found)
-    cells = [str(cell).strip() for name in found for cell in table.filled(name, 20)]
-    are_numbers = all(re.match(r"[\[{(]|[-+]?[.,]?\d", cell) for cell in cells)
-    are_codes = len(found) == 1 and cells and all(re.fullmatch(r"-?\d+(\.0)?", x) for x in cells)
-    return dict.fromkeys(found if are_numbers and not are_codes else (), "")
+def with_samples(table: RawTable, columns: Iterable[str], most: int = 30) -> str:
+    """Lists columns for a message, each with its first value."""
+    names = list(columns)
+    samples = ((name, [*table.filled(name, 1), ""][0]) for name in names[:most])
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(f"{quoted(name)} ({quoted(cell, 30)})" for name, cell in samples) + more
 
 
 def refuse_duplicates(table: RawTable, used: Iterable[str]) -> None:
-    """A name that stands twice is harmless until its column is used."""
-    for column in used if table.duplicates else ():
-        if name := next((n for n in (column, *parents(column)) if n in table.duplicates), None):
-            raise CredalError(
-                f"{table.name} has two columns named {name!r}. Rename one; "
-                "for a column per annotator, number them (label_1, label_2)."
-            )
+    """Refuses a column whose name stands twice. Such a name is harmless until it is used."""
+    if twice := sorted(table.duplicates & {x for name in used for x in (name, *parents(name))}):
+        raise CredalError(
+            f"{table.name} has two columns named {listed(twice)}. Rename one; "
+            "for a column per annotator, number them (label_1, label_2)."
+        )
 
 
-def _free_columns(table: RawTable, options: ReadOptions) -> list[str]:
-    """Returns the columns that detection may give a role."""
-    # The text may be the id, the group or metadata as well.
-    named = [x for name, x in options.column_entries() if name not in ("id", "group", "meta")]
-    taken = {column for entry in named for column in matching(table, entry.rpartition("=")[2])}
-    taken |= set(table.answers)
-    opaque = re.compile(f"concepts|meta|predicted|{vocabulary.LABEL}")
-    hidden = {name for name in table.columns if opaque.fullmatch(column_key(name))}
-    return [name for name in table.columns if name not in taken and not is_inside(name, hidden)]
+def class_names(columns: Sequence[str]) -> list[str]:
+    """Returns the columns' names without the words that all of them begin or end with."""
+    words = [re.split(r"([\s_:]+|\.(?!\d))", column) for column in columns]
+
+    def n_shared(names: list[list[str]]) -> int:
+        """Counts whole words with their separators, leaving each name at least one."""
+        alike = [len({word.casefold() for word in same}) == 1 for same in zip(*names, strict=False)]
+        return [*alike[:-1], False].index(False) // 2 * 2
+
+    start = n_shared(words)
+    # `very_good` and `not_good` end alike, and that is part of their names.
+    affix = re.fullmatch(f"{vocabulary.COUNT}|{vocabulary.SHARE}|label", words[0][-1].casefold())
+    end = n_shared([name[start:][::-1] for name in words]) if affix else 0
+    return ["".join(name[start : len(name) - end]) for name in words]
 
 
-def _vote_count_columns(table: RawTable, free: list[str]) -> list[str]:
-    """`votes` may be the votes themselves and `n` a class, so look at what the columns hold."""
+def unnest(table: RawTable, *options: ReadOptions) -> None:
+    """Adds a column `a.b` for each field b in a column a of objects, or of lists of objects.
 
-    def is_whole(name: str) -> bool:
-        cells = set(map(str, table.filled(name)))
-        return all(re.fullmatch(r"\d+([.,]0+)?", cell.strip()) for cell in cells)
+    Objects with very many keys, and objects saved as text, are opened only if an option asks.
+    """
+    entries = [pair for chosen in options for pair in chosen.column_entries() if "." in pair[1]]
+    waiting = [name for name in table.columns if column_key(name) != "meta"]
+    for name in waiting:
+        cells, key = table.columns[name], column_key(name)
+        asked = [x for x in entries if column_key(x[1].rpartition("=")[2]).startswith(f"{key}.")]
+        if asked or key == "concepts":
+            cells = list(map(unpacked, cells))
+        elif key == "predicted" or SCALARS.issuperset(map(type, cells)):
+            continue
+        is_asked = [not _add_by_annotator(table, name, cells, *pair) for pair in asked]
+        objects = (x for cell in cells for x in _objects(cell))
+        fields = list(dict.fromkeys(field for x in objects for field in x))
+        if len(fields) > _MANY_KEYS and not (any(is_asked) or key == "concepts"):
+            continue
+        if len(table.columns) + len(fields) > limits.COLUMNS:
+            raise CredalError(f"{table.name} has more than {limits.COLUMNS} nested fields.")
+        for field in fields:
+            if (child := f"{name}.{field}") not in table.columns:
+                table.columns[child] = [_field(cell, field) for cell in cells]
+                table.nested.add(child)
+                waiting.append(child)
 
-    def has_shares(name: str) -> bool:
-        return any(re.fullmatch(r"0?[.,]\d+|[\d.,]+%", str(x)) for x in table.columns[name][:1000])
 
-    found = [n for n in free if re.fullmatch(vocabulary.VOTE_COUNT, column_key(n)) and is_whole(n)]
-    return [n for n in found if column_key(n) != "n" or any(map(has_shares, table.columns))]
+def _objects(cell: Cell) -> list[dict[str, Cell]]:
+    if isinstance(cell, list) and dict in map(type, cell):
+        return [value for value in cell if isinstance(value, dict)]
+    return [cell] if isinstance(cell, dict) else []
+
+
+def _field(cell: Cell, key: str) -> Cell:
+    if isinstance(cell, list):
+        return [_field(value, key) for value in cell]
+    return cell.get(key) if isinstance(cell, dict) else None
+
+
+def _add_by_annotator(
+    table: RawTable, name: str, cells: list[Cell], option: str, entry: str
+) -> bool:
+    """Answers `a.*` or `a.*.b` with one column of mappings, however many annotators there are."""
+    slot, _, pattern = entry.rpartition("=")
+    who, *path = pattern.split(".")[name.count(".") + 1 :]
+    takes_votes = option in ("label", "multi_label") or (option == "concepts" and slot)
+    if not takes_votes or "*" not in who or "*" in "".join(path):
+        return False
+    is_wanted = re.compile(fnmatch.translate(column_key(who))).match
+    objects = (cell if isinstance(cell, dict) else {} for cell in cells)
+    rows = [{k: x for k, x in row.items() if is_wanted(column_key(str(k)))} for row in objects]
+    for key in path:
+        rows = [{person: _field(vote, key) for person, vote in row.items()} for row in rows]
+    votes = [vote for row in rows for vote in row.values() if vote is not None]
+    # For sets of labels, numbers by key are a column of 0 and 1 for each label.
+    if not votes or (option == "multi_label" and all(isinstance(x, int | float) for x in votes)):
+        return False
+    table.columns[pattern] = rows
+    table.nested.add(pattern)
+    return True

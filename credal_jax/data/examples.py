@@ -4,11 +4,10 @@ import csv
 from pathlib import Path
 from typing import Any
 
-from credal_jax._runtime.atomic import replacing
+from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax.data.read import read_votes
 from credal_jax.data.synthetic import shuffled_splits, synthetic_reviews
 from credal_jax.data.table import VoteTable
-from credal_jax.errors import CredalError
 
 _SIZES = {"train": 800, "validation": 600, "test": 300, "new": 200}
 
@@ -18,8 +17,8 @@ def example_votes() -> VoteTable:
     return read_votes([_with_votes(row) for row in _reviews() if row["split"] != "new"])
 
 
-def write_examples(folder: Path) -> list[Path]:
-    """`votes.csv` has five votes on a label and on two concepts. `new.csv` has only texts."""
+def write_examples(folder: Path, overwrite: bool = False) -> list[Path]:
+    """Writes `votes.csv`, with five votes on a label and two concepts, and `new.csv`, with none."""
     rows = _reviews()
     files = {
         folder / "votes.csv": [_with_votes(row) for row in rows if row["split"] != "new"],
@@ -28,8 +27,7 @@ def write_examples(folder: Path) -> list[Path]:
         ],
     }
     for file in files:
-        if file.exists():
-            raise CredalError(f"{file} exists, and is left alone. Name another folder as --out.")
+        check_output(file, overwrite)
     for file, records in files.items():
         with replacing(file) as draft, draft.open("w", newline="", encoding="utf-8") as handle:
             writer = csv.DictWriter(handle, list(records[0]))

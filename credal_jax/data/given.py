@@ -1,6 +1,5 @@
-"""Whatever a caller gave as data, as a vote table."""
+"""Turns whatever a caller gave as data into a vote table."""
 
-import dataclasses
 import functools
 import os
 import warnings
@@ -11,16 +10,18 @@ import numpy as np
 from jaxtyping import Float
 
 from credal_jax.data.benchmarks import is_benchmark, load_benchmark
-from credal_jax.data.checks import with_warnings_issued
-from credal_jax.data.counting import content_digest, declare_classes
-from credal_jax.data.io.arrow import is_frame
-from credal_jax.data.joining import join_tables
+from credal_jax.data.cells import parse_text
+from credal_jax.data.classes import Declared, declare_classes
+from credal_jax.data.counting import table_of_items
+from credal_jax.data.frames import is_frame
+from credal_jax.data.items import Item
+from credal_jax.data.joining import join_tables, with_feature_order
 from credal_jax.data.names import quoted
-from credal_jax.data.options import Classes, ReadOptions
+from credal_jax.data.options import ReadOptions
 from credal_jax.data.raw import Cell, as_numpy, is_array
-from credal_jax.data.read import by_slot, read_table
-from credal_jax.data.rows import identity, text_of
-from credal_jax.data.table import Slot, VoteTable, class_mask, regroup_classes
+from credal_jax.data.read import checked, read_table
+from credal_jax.data.slot_columns import NoLabelError
+from credal_jax.data.table import Slot, VoteTable, class_mask, identity, regroup_classes
 from credal_jax.errors import CredalError, CredalWarning, warn
 
 
@@ -28,7 +29,7 @@ def as_table(
     data: Any,
     options: ReadOptions | None = None,
     *,
-    classes: Classes | Mapping[str, Classes] | None = None,
+    classes: Declared | None = None,
     remembered: ReadOptions | None = None,
     votes: bool = True,
     keep: str | None = None,
@@ -41,17 +42,16 @@ def as_table(
     )
     if isinstance(data, list | tuple) and any(map(_is_whole, data)):
         parts = [as_table(part) if _is_whole(part) else read(part, options) for part in data]
-        guesses = tuple(guess for part in parts for guess in part._guesses)
-        data = with_warnings_issued(
-            dataclasses.replace(join_tables(parts), _guesses=guesses), votes
-        )
+        data = checked(join_tables(parts)) if votes else join_tables(parts)
     if is_benchmark(data):
         if given := options.given():
             raise CredalError(f"--{next(iter(given))} is for files, and {data} is a benchmark.")
         data = load_benchmark(data)
     if isinstance(data, VoteTable):
-        return declare_classes(data, by_slot(classes, data)) if classes else data
-    return with_warnings_issued(read(data, options, classes=classes), votes)
+        data = with_feature_order(data, remembered.features if remembered else ())
+        return declare_classes(data, classes) if classes else data
+    table = read(data, options, classes=classes)
+    return checked(table) if votes else table
 
 
 def _is_whole(data: object) -> bool:
@@ -75,7 +75,8 @@ def votes_so_far(
     except CredalError as error:
         if options.names_slots:
             raise
-        warn(f"The items are taken to have no votes. If they have some: {error}")
+        if not isinstance(error, NoLabelError):
+            warn(f"The items are taken to have no votes. If they have some: {error}")
         return votes
     places = {identity(content): i for i, content in enumerate(voted.contents)}
     for row, content in zip(votes, items.contents, strict=True):
@@ -112,26 +113,18 @@ def _is_pair(item: object) -> bool:
     return len(item) == 2 and all(isinstance(part, str) for part in item)
 
 
-def _table_of_texts(items: Sequence[str | Sequence[str] | np.ndarray]) -> VoteTable:
-    """Builds the table directly, since bare texts have no columns to detect."""
-    texts = []
-    for number, item in enumerate(items, 1):
+def _table_of_texts(texts: Sequence[str | Sequence[str] | np.ndarray]) -> VoteTable:
+    """Builds the table directly, since bare texts have no columns to find."""
+    items = []
+    for position, text in enumerate(texts):
         try:
-            texts.append(text_of(str(item)) if isinstance(item, str) else text_of(*map(str, item)))
+            first, second = (
+                parse_text(str(x)) for x in ((text, "") if isinstance(text, str) else text)
+            )
         except CredalError as error:
-            raise CredalError(f"the data, row {number}: {error}") from None
-    return VoteTable(
-        ids=[str(position) for position in range(len(texts))],
-        texts=texts,
-        features=None,
-        groups=[content_digest(text) for text in texts],
-        splits=[""] * len(texts),
-        meta=[None] * len(texts),
-        annotators=[{} for _ in texts],
-        slots=(),
-        votes=np.zeros((len(texts), 0, 1), np.float32),
-        exact=np.zeros((len(texts), 0), bool),
-    )
+            raise CredalError(f"the data, row {position + 1}: {error}") from None
+        items.append(Item(str(position), (first, second) if second else first))
+    return table_of_items(items)
 
 
 def _as_row(item: Cell) -> Mapping[str, Cell]:

@@ -1,260 +1,215 @@
-"""Gathering rows into items, so that each annotator's vote on an item counts once."""
+"""Gathers rows into items, each with its id, text or features, split, group and metadata."""
 
 import collections
 import dataclasses
-import itertools
-from collections.abc import Sequence
+import functools
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
-from credal_jax.data import limits
-from credal_jax.data.answers import Answer, LabelSet, ReadRow, Vote
-from credal_jax.data.cells import Counts
-from credal_jax.data.columns import ColumnRoles
-from credal_jax.data.names import as_text, column_key, flag, is_blank, listed, quoted, split_name
-from credal_jax.data.raw import RawTable
-from credal_jax.data.rows import (
-    Content,
-    cell_text,
-    content_of,
-    item_key,
-    meta_of,
-    normalized_content,
-    predicted_of,
+from credal_jax.data.cells import number_or_nan, parse_text, parse_vector, unpacked
+from credal_jax.data.columns import class_names
+from credal_jax.data.names import (
+    as_text,
+    column_key,
+    flag,
+    is_blank,
+    listed,
+    normalized,
+    quoted,
+    split_name,
 )
-from credal_jax.data.slot_columns import SlotColumns
-from credal_jax.data.table import LABEL
-from credal_jax.data.voters import POSITIONAL
+from credal_jax.data.raw import SCALARS, Cell, RawTable
+from credal_jax.data.roles import Roles
+from credal_jax.data.table import Content, identity
 from credal_jax.errors import CredalError
+
+_TO_JSON = json.JSONEncoder(default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)).encode
+_FROM_JSON = json.JSONDecoder(parse_constant=lambda _: None).decode
+_TOTAL = re.compile(
+    r"(?i)\s*((grand|sub|column|overall)[ -]?)?(total(s|e|t)?|sum(me|a)?|totaal|gesamt|somme"
+    r"|итого|合計|合计|总计)( \w+)?[\s:.]*"
+)
+_class_names = functools.lru_cache(16)(class_names)
 
 
 @dataclasses.dataclass(slots=True)
 class Item:
-    """`votes` is by slot and annotator. A number stands for an annotator who is not known.
-
-    `index` is its place among a collector's items.
-    """
+    """What one row says about its item. Rows share a `key` if they are about the same item."""
 
     id: str
     content: Content
-    split: str
-    group: str
-    meta: Any
-    origin: tuple[RawTable, int]
-    votes: dict[str, dict[str | int, Vote]]
+    split: str = ""
+    group: str = ""
+    meta: Any = None
     predicted: Any = None
-    index: int = 0
+    key: Hashable = None
+    origin: tuple[RawTable, int] | None = None
 
     def locate(self) -> str:
-        return RawTable.locate(*self.origin)
+        return RawTable.locate(*self.origin) if self.origin else f"item {self.id}"
 
 
-def new_item(
-    table: RawTable, roles: ColumnRoles, row: int, position: int, content: Content
-) -> Item:
-    """Returns the item that a row begins. `position` counts the rows of all tables."""
-    item_id = cell_text(table, roles.id, row) or (f"row-{position}" if roles.id else str(position))
-    split = split_name(_split_of(table, roles, row)) or ""
-    group, meta = cell_text(table, roles.group, row), meta_of(table, roles, row)
-    predicted = predicted_of(table, roles, row)
-    return Item(item_id, content, split, group, meta, (table, row), {}, predicted)
+def item_of_row(table: RawTable, roles: Roles, row: int, position: int) -> Item:
+    """Reads one row's item. `position` counts the rows of all tables, and is the default id."""
+
+    def text(column: str | None) -> str:
+        return as_text(table.columns[column][row]).strip() if column else ""
+
+    try:
+        content = _content(table, roles, row)
+    except CredalError as error:
+        raise CredalError(f"{table.locate(row)}: {error}") from None
+    given_id = text(roles.id)
+    key: Hashable = normalized(given_id).removesuffix(".0") or None
+    # With no id, rows that name their annotators are one item if their texts are the same.
+    if not key and roles.annotator and (same := identity(content)):
+        key = (same,)
+    if key and table.item_columns and not roles.options.id:
+        names = sorted(set(table.item_columns) - {roles.text, roles.text_pair, roles.id})
+        key = (key, *map(text, names)) if names else key
+    return Item(
+        id=given_id or (f"row-{position}" if roles.id else str(position)),
+        content=content,
+        split=split_name(split := text(roles.split_column) or table.split) or split,
+        group=text(roles.group),
+        meta=_meta(table, roles, row) if roles.meta else None,
+        predicted=_predicted(table, roles, row) if roles.predicted else None,
+        key=key,
+        origin=(table, row),
+    )
+
+
+def _content(table: RawTable, roles: Roles, row: int) -> Content:
+    """Returns the row's text, pair of texts or vector. A row with none has an empty vector."""
+    if roles.text:
+        first = parse_text(table.columns[roles.text][row])
+        second = parse_text(table.columns[roles.text_pair][row]) if roles.text_pair else ""
+        return (first, second) if second else first
+    if not (cells := [table.columns[column][row] for column in roles.features]):
+        return np.zeros(0, np.float32)
+    return parse_vector(cells if cells[1:] else cells[0], table.delimiter not in (None, "", ","))
+
+
+def _meta(table: RawTable, roles: Roles, row: int) -> Any:
+    cells: Cell = {column: table.columns[column][row] for column in roles.meta}
+    if [column_key(column) for column in roles.meta] == ["meta"]:
+        (cell,) = cells.values()
+        cells = None if is_blank(cell) else unpacked(cell)
+    return None if cells is None else _FROM_JSON(_TO_JSON(cells))
+
+
+def _predicted(table: RawTable, roles: Roles, row: int) -> Cell:
+    """Returns what the user's own model predicted, which `predicted.py` checks if it is needed."""
+    cells = [table.columns[column][row] for column in roles.predicted]
+    if all(map(is_blank, cells)):
+        return None
+    if len(cells) == 1 and not any(roles.predicted.values()):
+        return unpacked(cells[0])
+    names = zip(roles.predicted.values(), _class_names(tuple(roles.predicted)), strict=True)
+    return {given or name: cell for (given, name), cell in zip(names, cells, strict=True)}
+
+
+def comparable(content: Content) -> bytes:
+    """Returns what rows with one id must share. Some systems store accents apart from letters."""
+    return identity(unicodedata.normalize("NFC", content) if isinstance(content, str) else content)
 
 
 class ItemCollector:
-    """Takes tables one after another. With `votes=False`, no row is left out for its split."""
+    """Merges the rows of one table after another into `items`.
 
-    def __init__(self, *, votes: bool) -> None:
+    With `skip_other_splits`, rows whose split has an unknown name are counted in `skipped`.
+    """
+
+    def __init__(self, *, skip_other_splits: bool) -> None:
         self.items: list[Item] = []
-        self.slots: dict[str, str] = {}
-        self._wants_votes = votes
-        self._by_key: dict[str | tuple[bytes], dict[str, Item]] = {}
-        self._other_splits: collections.Counter[str] = collections.Counter()
-        self._rows_before = self._n_cast = self._n_repeated = self._n_changed = 0
-        self._n_repeated_unnamed = 0
+        self.skipped = collections.Counter[str]()
+        self._skip_other_splits, self._n_rows = skip_other_splits, 0
+        self._by_key: dict[Hashable, list[int]] = {}
 
-    def add(
-        self, table: RawTable, roles: ColumnRoles, readers: Sequence[tuple[SlotColumns, ReadRow]]
-    ) -> None:
-        """Adds a table's rows, with the votes that `readers` find in them."""
-        indices = self._items_of(table, roles)
-        for slot, _ in readers:
-            if not roles.slot_column or slot.slot != LABEL:
-                self._slot_name(slot.slot)
-        for slot, read in readers:
-            self._add_votes(table, roles, indices, slot, read)
-        self._rows_before += len(table)
-        if self._n_changed > 10 and self._n_changed > 0.2 * self._n_cast:
-            raise CredalError(
-                f"{table.name}: {self._n_changed} votes contradict the same annotator's vote on "
-                "the same item. If a column says which question a row answers, name it with "
-                "--slot_column. If annotators choose several labels, use --multi_label."
-            )
-
-    def notes(self) -> list[str]:
-        return [f"{self._n_repeated} repeated votes were counted once"] if self._n_repeated else []
-
-    def guesses(self) -> list[str]:
-        found = []
-        if self._n_changed:
-            found.append(f"{self._n_changed} votes replaced the same annotator's earlier vote.")
-        if self._n_repeated_unnamed:
-            found.append(
-                f"{self._n_repeated_unnamed} rows repeat an earlier row's id and all its votes, "
-                "and were taken for copies of it. If they are other people's, name the annotators."
-            )
-        if counts := self._other_splits.most_common(5):
-            found.append(
-                "skipped rows whose split is not train, validation or test: "
-                f"{', '.join(f'{n} of {quoted(split)}' for split, n in counts)}. "
-                "If that column holds no splits, pass --split_column=none."
-            )
-        return found
-
-    def _slot_name(self, name: str) -> str:
-        key = column_key(name)
-        if key not in self.slots and len(self.slots) > limits.CONCEPTS:
-            raise CredalError(f"There are more than {limits.CONCEPTS} concepts. Choose fewer.")
-        return self.slots.setdefault(key, LABEL if key == LABEL else name)
-
-    def _items_of(self, table: RawTable, roles: ColumnRoles) -> Int[np.ndarray, " rows"]:
-        """Returns the index of each row's item, or -1 for a row that is left out.
-
-        A row that says just what an earlier one did about its item needs no second look.
-        """
+    def add_table(self, table: RawTable, roles: Roles) -> list[int]:
+        """Returns the index of each row's item, or -1 for a row that is skipped."""
         names = roles.text, roles.text_pair, roles.id, roles.group, roles.split_column
-        described = filter(None, (*names, *roles.features, *roles.predicted))
-        signatures = zip(*(table.columns[name] for name in described), strict=True)
-        first_rows: dict[tuple[object, ...], int] = {}
-        try:
-            first = np.fromiter(map(first_rows.setdefault, signatures, itertools.count()), int)
-        except TypeError:  # Lists of tokens and vectors have no hash.
-            first = np.arange(len(table))
-        del first_rows
-        # Rows that no id or annotator ties together are items of their own, however alike.
-        ids = table.columns[roles.id] if roles.id else [None] * len(table)
-        rows = np.flatnonzero(first == np.arange(len(table))).tolist()
-        texts = table.columns[roles.text] if roles.text else ids
-        alone = [
-            r for r in rows if is_blank(ids[r]) and (not roles.annotator or is_blank(texts[r]))
-        ]
-        first = np.where(np.isin(first, alone), np.arange(len(table)), first)
-        rows = np.flatnonzero(first == np.arange(len(table))).tolist()
-        found = (self.item(table, roles, row, self._rows_before + row) for row in rows)
-        indices = np.full(len(table), -1)
-        indices[rows] = [item.index if item else -1 for item in found]
-        self._other_splits.update(
-            _split_of(table, roles, row) for row in np.flatnonzero(indices[first] < 0).tolist()
+        described = filter(None, (*names, *roles.features, *roles.predicted, *table.item_columns))
+        columns = [table.columns[name] for name in described]
+        signatures: Iterable[Hashable] = range(len(table))
+        if columns and all(SCALARS.issuperset(map(type, cells)) for cells in columns):
+            signatures = zip(*columns, strict=True)
+        # A row that says just what an earlier one did about its item needs no second look.
+        indices, seen = [], dict[Hashable, int]()
+        for row, signature in enumerate(signatures):
+            if (index := seen.get(signature)) is None:
+                item = item_of_row(table, roles, row, self._n_rows + row)
+                if (index := self.add(item, roles)) >= 0 and item.key:
+                    seen[signature] = index
+            indices.append(index)
+        self._n_rows += len(table)
+        return indices
+
+    def add(self, item: Item, roles: Roles) -> int:
+        """Adds a row's item, or completes an earlier one with it, and returns its index."""
+        if item.split and not split_name(item.split):
+            if self._skip_other_splits:
+                self.skipped[item.split] += 1
+                return -1
+            item.split = ""
+        # Ids may restart in each split, and a row that names no split belongs to any.
+        known = self._by_key.setdefault(item.key, []) if item.key else []
+        for index in known:
+            earlier = self.items[index]
+            if earlier.split == item.split or not (earlier.split and item.split):
+                _complete(earlier, item, roles)
+                return index
+        known.append(len(self.items))
+        self.items.append(item)
+        return known[-1]
+
+
+def _complete(item: Item, later: Item, roles: Roles) -> None:
+    if is_blank(item.content):
+        item.content = later.content
+    elif not is_blank(later.content) and comparable(item.content) != comparable(later.content):
+        column = roles.text or [*roles.features, "text"][0]
+        raise CredalError(
+            f"{later.locate()}: id {quoted(later.id)} has another text at {item.locate()}. Give "
+            f"each text its own id, or match rows by their texts with {flag('id', column)}."
         )
-        return indices[first]
-
-    def item(self, table: RawTable, roles: ColumnRoles, row: int, position: int) -> Item | None:
-        """Returns the row's item: a new one, or the one that an earlier row began."""
-        written = _split_of(table, roles, row)
-        split = split_name(written) or ""
-        if written and not split and self._wants_votes:
-            return None
-        content, given_id = content_of(table, roles, row), cell_text(table, roles.id, row)
-        key = item_key(given_id, content, roles)
-        # Ids may restart in each split; a row that names no split belongs to any.
-        known = self._by_key.setdefault(key, {}) if key else {}
-        item = known and (
-            known.get(split) or next((known[s] for s in known if not s or not split), None)
-        )
-        if not item:
-            item = known[split] = new_item(table, roles, row, position, content)
-            item.index = len(self.items)
-            self.items.append(item)
-            return item
-        if item.content is not content and (
-            normalized_content(item.content) != normalized_content(content)
-        ):
-            if is_blank(item.content):
-                item.content = content
-            elif not is_blank(content):
-                raise CredalError(
-                    f"{table.locate(row)}: id {quoted(given_id)} has another text at "
-                    f"{item.locate()}. Give each text its own id, or match rows by "
-                    f"their texts with {flag('id', roles.text or roles.features[0])}."
-                )
-        if split and not item.split:
-            item.split, known[split] = split, known.pop("")
-        item.group = item.group or cell_text(table, roles.group, row)
-        if item.predicted is None:
-            item.predicted = predicted_of(table, roles, row)
-        return item
-
-    def _add_votes(
-        self,
-        table: RawTable,
-        roles: ColumnRoles,
-        indices: Int[np.ndarray, " rows"],
-        slot: SlotColumns,
-        read: ReadRow,
-    ) -> None:
-        names = table.columns[roles.slot_column] if roles.slot_column and slot.slot == LABEL else ()
-        answers: list[Sequence[Answer]] = []
-        try:
-            answers.extend(
-                read(row) if kept else () for row, kept in enumerate((indices >= 0).tolist())
-            )
-        except CredalError as error:
-            columns = listed(slot.columns, 3)
-            raise CredalError(f"{table.locate(len(answers))}, column {columns}: {error}") from None
-        if names:
-            for index, name, found in zip(indices.tolist(), names, answers, strict=True):
-                if found:
-                    name = self._slot_name(as_text(name).strip() or LABEL)
-                    self._add_rows(self.items[index], name, [found])
-            return
-        # Taking each item's rows together is several times quicker than going in the file's order.
-        name, order = self._slot_name(slot.slot), np.argsort(indices, kind="stable")
-        answers = list(map(answers.__getitem__, order.tolist()))
-        distinct, starts = np.unique(indices[order], return_index=True)
-        spans = itertools.pairwise([*starts.tolist(), len(answers)])
-        for index, (start, end) in zip(distinct.tolist(), spans, strict=True):
-            if index >= 0:
-                self._add_rows(self.items[index], name, answers[start:end])
-
-    def _add_rows(self, item: Item, slot: str, rows: list[Sequence[Answer]]) -> None:
-        if not (n_answers := sum(map(len, rows))):
-            return
-        self._n_cast += n_answers
-        votes: dict[Any, Vote] = dict(itertools.chain(*rows))
-        if len(votes) == n_answers and None not in votes and slot not in item.votes:
-            item.votes[slot] = votes  # Each vote is another named annotator's.
-            return
-        votes = item.votes.setdefault(slot, {})
-        for answers in rows:
-            self._record(votes, _as_new_people(votes, answers))
-
-    def _record(self, votes: dict[str | int, Vote], answers: Sequence[Answer]) -> None:
-        for who, vote in answers:
-            if type(vote) is Counts and votes:
-                total = sum(count for _, count in vote.counts)
-                if vote in votes.values() and (vote.exact or total > 1):
-                    self._n_repeated += round(total)
-                    self._n_repeated_unnamed += 1
-                    continue
-            if who in votes:
-                earlier = votes[who]
-                if isinstance(vote, LabelSet) and isinstance(earlier, LabelSet) and vote.partial:
-                    vote = LabelSet(vote.labels | earlier.labels, partial=True)
-                elif earlier == vote or str(earlier).casefold() == str(vote).casefold():
-                    self._n_repeated += 1
-                else:
-                    self._n_changed += 1
-            votes[who or len(votes)] = vote
+    item.split, item.group = item.split or later.split, item.group or later.group
+    item.predicted = later.predicted if item.predicted is None else item.predicted
 
 
-def _split_of(table: RawTable, roles: ColumnRoles, row: int) -> str:
-    return cell_text(table, roles.split_column, row) or table.split
+def tidy_rows(table: RawTable, roles: Roles) -> None:
+    """Drops the rows of totals that people add, and blanks R's `NA` among numeric ids."""
+    for name in filter(None, (roles.id, roles.group, roles.annotator)) if table.delimiter else ():
+        cells = table.columns[name]
+        if "NA" in cells and all(x in ("NA", "") or str(x).isdigit() for x in cells):
+            table.columns[name] = ["" if cell == "NA" else cell for cell in cells]
+            table.warnings.append(f"'NA' among the numbers in {name!r} was read as blank.")
+    if not roles.text:
+        return
+    blank = (row for row, text in enumerate(table.columns[roles.text]) if text == "")
+    rows = sorted({*blank, *range(max(1, len(table) - 3), len(table))})
+    if totals := [row for row in rows if _is_total(table, roles, roles.text, row)]:
+        places = f"{table.unit} {listed(table.row_numbers[row] for row in totals)}"
+        table.warnings.append(f"left out what looks like a row of totals, on {places}.")
+        table.drop_rows(totals)
 
 
-def _as_new_people(votes: dict[str | int, Vote], answers: Sequence[Answer]) -> Sequence[Answer]:
-    """A row of numbered columns that contradicts an earlier one holds other people's votes."""
-    positional = ((who, vote) for who, vote in answers if who and who.startswith(POSITIONAL))
-    if votes and any(votes.get(who, vote) != vote for who, vote in positional):
-        return [(None, vote) for _, vote in answers]
-    return answers
+def _is_total(table: RawTable, roles: Roles, text_column: str, row: int) -> bool:
+    """Tells whether a row has a caption and no text, or holds the sums of the rows above."""
+    text = as_text(table.columns[text_column][row]).strip()
+    others = filter(None, (next(iter(table.columns)), roles.id))
+    if not text and any(_TOTAL.fullmatch(as_text(table.columns[name][row])) for name in others):
+        return True
+    if not (_TOTAL.fullmatch(text) if text else row == len(table) - 1):
+        return False
+    columns = (table.columns[name] for slot in roles.slots for name in slot.columns)
+    numbers = [list(map(number_or_nan, cells[: row + 1])) for cells in columns]
+    # Labels 0 and 1 soon add up to a later label by chance, so one sum must be a new value.
+    is_new = any(last not in above for *above, last in numbers)
+    return is_new and all(math.isclose(last, sum(above), rel_tol=1e-4) for *above, last in numbers)

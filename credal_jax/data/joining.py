@@ -1,4 +1,4 @@
-"""Several vote tables as one."""
+"""Joins several vote tables, and adds the answers from work queues to their items."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from credal_jax.data.names import column_key
-from credal_jax.data.rows import identity
+from credal_jax.data.roles import in_feature_order
 from credal_jax.data.table import (
     BY_ITEM,
     LABEL,
@@ -15,9 +15,20 @@ from credal_jax.data.table import (
     VoteTable,
     checked_label_type,
     has_label,
+    identity,
     regroup_classes,
 )
-from credal_jax.errors import CredalError
+from credal_jax.errors import CredalError, printable
+
+
+def with_feature_order(table: VoteTable, wanted: Sequence[str]) -> VoteTable:
+    """Puts the features in the order of the `wanted` columns, if both sides have names."""
+    names = table.options.features
+    if table.features is None or (order := in_feature_order(names, wanted, "The data")) == names:
+        return table
+    features = table.features[:, list(map(names.index, order))]
+    options = dataclasses.replace(table.options, features=order)
+    return dataclasses.replace(table, features=features, options=options)
 
 
 def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
@@ -25,10 +36,13 @@ def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
     if len(tables) == 1:
         return tables[0]
     tables = sorted(tables, key=lambda table: table.is_queued.all())
+    tables = [with_feature_order(table, tables[0].options.features) for table in tables]
     if len({None if t.features is None else t.features.shape[1] for t in tables}) > 1:
         raise CredalError("All parts of the data need texts, or features of one width.")
-    named = {column_key(slot.name): slot for table in tables[::-1] for slot in table.slots}
-    order = dict.fromkeys(column_key(slot.name) for table in tables for slot in table.slots)
+    named = {
+        column_key(printable(slot.name)): slot for table in tables[::-1] for slot in table.slots
+    }
+    order = dict.fromkeys(column_key(printable(x.name)) for table in tables for x in table.slots)
     slots: Sequence[Slot] = sorted((named[key] for key in order), key=lambda s: s.name != LABEL)
     for table in tables:
         slots = regroup_classes(table, slots).slots
@@ -54,9 +68,9 @@ def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
 
 
 def _with_reviews_added(table: VoteTable, relabels: Sequence[bool]) -> VoteTable:
-    """A queued row gives its votes to any earlier training row with the same text.
+    """Gives a queued row's votes to any earlier training row with the same text.
 
-    Where it `relabels`, it replaces a single vote, with which it would otherwise tie.
+    A row that `relabels` replaces a single vote, with which it would otherwise tie.
     """
     if not (queued := table.is_queued).any():
         return table

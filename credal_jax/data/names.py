@@ -1,4 +1,4 @@
-"""Normalising the names of columns, classes and splits, and quoting them in messages."""
+"""Normalises the names of columns, classes and splits, and quotes them in messages."""
 
 import functools
 import re
@@ -9,21 +9,15 @@ from collections.abc import Iterable, Sequence
 from credal_jax.errors import CredalError
 
 SPLITS = ("train", "validation", "test")
-_SPLIT_NAMES = {
-    "train": "train",
-    "training": "train",
-    "validation": "validation",
-    "valid": "validation",
-    "val": "validation",
-    "dev": "validation",
-    "development": "validation",
-    "test": "test",
-    "testing": "test",
-}
+_SPLIT_NAMES = (
+    dict.fromkeys(("train", "training"), "train")
+    | dict.fromkeys(("validation", "valid", "val", "dev", "development"), "validation")
+    | dict.fromkeys(("test", "testing"), "test")
+)
 
 
 def is_blank(cell: object) -> bool:
-    """Whether nothing was entered. Words such as `None` and `NA` are not blank."""
+    """Tells whether nothing was entered. Words such as `None` and `NA` are not blank."""
     if isinstance(cell, str):
         return not cell.strip()
     return cell is None or (isinstance(cell, float) and cell != cell)
@@ -40,8 +34,8 @@ def as_text(cell: object) -> str:
 
 @functools.lru_cache(2**14)
 def column_key(name: str) -> str:
-    """`Label 1`, ` label-1` and `label_1` are one header, as are `WorkerId` and `worker_id`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", unicodedata.normalize("NFKC", name))
+    """Returns one key for `Label 1` and `label_1`, or for `WorkerId` and `worker_id`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", normalized(name))
     # A hyphen is a space, unless it is the sign of a number, as in `count_-1`.
     spaced = re.sub(r"(?<=[^\s_])-|-(?!\d)", "_", spaced)
     return re.sub(r"[\s_#\u200b\ufeff]+", "_", spaced.casefold()).strip("_")
@@ -56,18 +50,21 @@ def class_name(spelling: str) -> str:
     return re.sub(r"^(?:\+(?=\d))?(-?\d+)(\.0*)?$", r"\1", name)
 
 
+def normalized(name: str) -> str:
+    """Maps full-width and other variant characters to the plain ones, in classes, names and ids."""
+    return name if name.isascii() else unicodedata.normalize("NFKC", name).replace("\u200b", "")
+
+
+@functools.lru_cache(2**14)
 def class_key(spelling: str) -> str:
-    """Labels with the same key are one class."""
-    return class_name(spelling).casefold()
+    """Returns a key that is the same for all spellings of one class, or of one annotator."""
+    return class_name(normalized(spelling)).casefold()
 
 
 def class_order(name: str) -> tuple[int, float, str]:
     """Sorts numbers by value, then words."""
-    return (
-        (0, float(name), name)
-        if re.fullmatch(r"-?\d+(\.\d+)?", name)
-        else (1, 0.0, name.casefold())
-    )
+    is_number = re.fullmatch(r"-?\d+(\.\d+)?", name)
+    return (0, float(name), name) if is_number else (1, 0.0, name.casefold())
 
 
 @functools.lru_cache(2**14)
@@ -76,10 +73,10 @@ def split_name(spelling: str) -> str | None:
     return _SPLIT_NAMES.get(spelling.strip().casefold())
 
 
-def quoted(value: object) -> str:
+def quoted(value: object, most: int = 60) -> str:
     """Quotes a value for a message, shortened if it is long."""
     shown = repr(value)
-    return shown if len(shown) <= 60 else f"{shown[:56]}...{shown[-1]}"
+    return shown if len(shown) <= most else f"{shown[: most - 4]}...{shown[-1]}"
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:

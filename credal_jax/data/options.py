@@ -1,4 +1,4 @@
-"""What a user can say about a file, where detection is not enough."""
+"""The options that say what a file's columns hold, where their names do not."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ from credal_jax.errors import CredalError
 # Labels are of any type that a cell can hold.
 Classes = Sequence[Any] | Mapping[Any, Any]
 
-# As an option's value, it turns detection off.
+# As an option's value, this says that no column has the role.
 NONE = "none"
 
 
@@ -41,10 +41,11 @@ class ReadOptions:
     separator: str | None = _option("Separator of the votes or labels within a cell, or 'none'.")
     meta: tuple[str, ...] = _option("Metadata columns to copy into the predictions.", ())
     sheet: tuple[str, ...] = _option("Worksheets to read from a workbook.", ())
+    delimiter: str | None = _option("Delimiter of a CSV file: one character, or 'tab'.")
     encoding: str | None = _option("Text encoding of the file, if not a UTF or Windows-1252.")
 
     @classmethod
-    def of(cls, **given: object) -> "ReadOptions":
+    def of(cls, **given: Any) -> "ReadOptions":
         """Builds options. Several columns may be given as a list, or as a string with commas."""
         fields = {field.name: field for field in dataclasses.fields(cls)}
         if unknown := given.keys() - fields.keys():
@@ -58,11 +59,8 @@ class ReadOptions:
             elif value is True:
                 raise CredalError(f"{name} takes the name of a column, as in {name}='labels'.")
             else:
-                parts = (
-                    value
-                    if isinstance(value, Iterable) and not isinstance(value, str)
-                    else str(value).split(",")
-                )
+                is_list = isinstance(value, Iterable) and not isinstance(value, str)
+                parts = value if is_list else str(value).split(",")
                 values[name] = tuple(str(part).strip() for part in parts if str(part).strip())
         return cls(**values)
 
@@ -75,7 +73,7 @@ class ReadOptions:
         return [
             (name, entry)
             for name, value in self.given().items()
-            if name not in ("separator", "sheet", "encoding")
+            if name not in ("separator", "sheet", "delimiter", "encoding")
             for entry in ([value] if isinstance(value, str) else value)
         ]
 

@@ -1,6 +1,7 @@
-"""The probabilities that rows bring from the user's own model, as logits in the label's order."""
+"""Turns the predictions of the user's own model into logits, in the order of the classes."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,6 +15,7 @@ from credal_jax.errors import CredalError, warn
 
 # A lone number is the probability of the second of these.
 _BINARY = (("0", "1"), ("-1", "1"), ("no", "yes"), ("false", "true"))
+_NUMBER = re.compile(r"(?i)[-+]?(\d*[.,]?\d+\.?(e[-+]?\d+)?\s?%?|inf|nan)")
 # Sums this close to 1 are rounded probabilities.
 _ROUNDING = 0.03
 # Log-probabilities below this are compressed, so that one confident mistake has a finite cost.
@@ -26,11 +28,13 @@ _LEAST_LEAD = 1e-4
 class Given:
     """The numbers as they were written, with NaN for a class that a row leaves out.
 
-    `first` is the position of each row's own answer: the first of its largest numbers.
+    `first` is the position of each row's own answer: the first of its largest numbers. In a
+    `ranked` row, the classes that are left out scored lower than that answer, as after a top-k.
     """
 
     values: Float[np.ndarray, "items classes"]
     first: Sequence[int]
+    ranked: Bool[np.ndarray, " items"]
 
     @property
     def present(self) -> Bool[np.ndarray, " items"]:
@@ -47,7 +51,7 @@ class Given:
 
 def named_classes(table: VoteTable) -> list[str]:
     """Returns the classes that the rows' predictions name, in the order of their first mention."""
-    cells = (_as_mapping(cell) for cell in table._predicted or ())
+    cells = map(_as_mapping, table._predicted or ())
     names = dict.fromkeys(name for cell in cells if isinstance(cell, Mapping) for name in cell)
     return list({class_key(label_of(name)): label_of(name) for name in names}.values())
 
@@ -61,14 +65,14 @@ def class_positions_of(label: Slot) -> dict[str, int | None]:
 
 def read_predicted(table: VoteTable, label: Slot) -> Given:
     """Checks each row's `predicted`, and puts it in the order of the label's classes."""
-    if not table._predicted:
+    if not table._predicted or all(cell is None for cell in table._predicted):
         raise CredalError(
             "The external preset needs your model's probabilities in each row: a column "
             "`predicted` that maps each class to its probability, or a column for each class, "
-            "named with --predicted. A predicted label alone is not enough."
+            "named with --predicted."
         )
     positions, values = class_positions_of(label), np.full((len(table), len(label.classes)), np.nan)
-    first = [0] * len(table)
+    first, ranked = [0] * len(table), np.zeros(len(table), bool)
     for item, cell in enumerate(table._predicted):
         if cell is None:
             continue
@@ -78,14 +82,23 @@ def read_predicted(table: VoteTable, label: Slot) -> Given:
             raise CredalError(f"Item {quoted(table.ids[item])}: {error}") from None
         values[item, list(found)] = list(found.values())
         first[item] = max(found, key=found.__getitem__)
-    return Given(values, first)
+        # A single class that a plain mapping leaves out is the one that has the remainder.
+        ranked[item] = _as_mapping(cell) is not cell or len(found) < len(label.classes) - 1
+    return Given(values, first, ranked)
 
 
 def _as_mapping(cell: Cell) -> Cell:
-    """A Transformers pipeline gives `{"label": ..., "score": ...}`, or a list of those."""
+    """Converts a class's name, or the output of a Transformers pipeline, to scores by class."""
+    if isinstance(cell, bool) or (isinstance(cell, str) and not _NUMBER.fullmatch(cell.strip())):
+        return {cell: 1.0}
     parts = cell if isinstance(cell, list) else [cell]
-    if parts and all(isinstance(x, Mapping) and x.keys() == {"label", "score"} for x in parts):
-        return {part["label"]: part["score"] for part in parts}
+    parts = parts[0] if len(parts) == 1 and isinstance(parts[0], list) else parts
+    if not parts or not all(isinstance(part, Mapping) for part in parts):
+        return cell
+    if all({"label", "score"} <= part.keys() for part in parts):
+        return {label_of(part["label"]): part["score"] for part in parts}
+    if len(parts) == 1 and all(isinstance(parts[0].get(key), list) for key in ("labels", "scores")):
+        return dict(zip(map(label_of, parts[0]["labels"]), parts[0]["scores"], strict=False))
     return cell
 
 
@@ -100,12 +113,16 @@ def _by_position(
             )
         return dict(enumerate(map(_number, cell)))
     if not isinstance(cell, Mapping):
-        if (keys := tuple(sorted(map(class_key, classes)))) not in _BINARY:
+        keys, is_class = (
+            tuple(sorted(map(class_key, classes))),
+            class_key(label_of(cell)) in positions,
+        )
+        if keys not in _BINARY and not is_class:
             raise CredalError(
-                f"predicted is {quoted(cell)}, which names no class. For two classes, say whose "
+                f"predicted is {quoted(cell)}, which is not a class. For two classes, say whose "
                 "probability it is with --predicted=CLASS=COLUMN. For more, give one for each."
             )
-        cell = {keys[1]: cell}
+        cell = {cell: 1.0} if is_class and keys != ("0", "1") else {keys[1]: cell}
     found: dict[int, float] = {}
     for name, value in cell.items():
         if (key := class_key(label_of(name))) not in positions:
@@ -138,7 +155,8 @@ def as_logits(given: Given, logits: bool) -> Float[np.ndarray, "items classes"]:
     """Returns log-probabilities whose largest is each row's own answer; 0 for a row with none.
 
     `logits` says what the numbers are. Classes that a row leaves out share what probability is
-    left, as after a top-k. A lone logit is that of one class against the other.
+    left, though none passes the answer of a ranked row. A lone logit is that of one class against
+    the other.
     """
     values, absent = given.values, np.isnan(given.values)
     lone = (absent.sum(-1, keepdims=True) == 1) & (values.shape[1] == 2)
@@ -148,10 +166,11 @@ def as_logits(given: Given, logits: bool) -> Float[np.ndarray, "items classes"]:
     else:
         left = np.maximum(1 - np.nansum(values, -1, keepdims=True), 0)
         weights = np.where(absent, left / np.maximum(absent.sum(-1, keepdims=True), 1), values)
-    weights = weights + 1e-300
+    items, first = np.arange(len(weights)), np.array(given.first, int)
+    ceiling = np.where(given.ranked, weights[items, first], np.inf)
+    weights = np.minimum(weights, ceiling[:, None]) + 1e-300
     found = np.log(weights / weights.sum(-1, keepdims=True))
     found = np.where(found < _FLOOR, _FLOOR - np.log1p(np.abs(found - _FLOOR)), found)
-    items, first = np.arange(len(found)), np.array(given.first, int)
     answer = np.where(weights[items, first] < weights.max(-1), weights.argmax(-1), first)
     rivals = np.where(np.arange(found.shape[1]) == answer[:, None], -np.inf, found).max(-1)
     found[items, answer] = np.maximum(found[items, answer], rivals + _LEAST_LEAD)

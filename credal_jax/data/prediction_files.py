@@ -11,12 +11,12 @@ from pathlib import Path
 from credal_jax._runtime.atomic import replacing
 from credal_jax.data.cells import label_of, unpacked
 from credal_jax.data.columns import refuse_duplicates
-from credal_jax.data.io.writers import Row, write_csv, write_json_lines, write_parquet
 from credal_jax.data.names import is_blank
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.raw import Cell, RawTable
 from credal_jax.data.sources import read_raw
 from credal_jax.data.table import Slot, has_label
+from credal_jax.data.writers import Row, write_csv, write_json_lines, write_parquet
 from credal_jax.errors import CredalError
 
 # A spreadsheet runs a cell that begins so. An apostrophe in front makes it text.

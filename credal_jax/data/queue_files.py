@@ -1,4 +1,4 @@
-"""A work queue as a file to label, and that file on its way back in."""
+"""Writes a work queue as a file to label, and reads that file back."""
 
 import dataclasses
 import json
@@ -8,15 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from credal_jax._runtime.atomic import replacing
+from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax.data.columns import matching
 from credal_jax.data.names import column_key
 from credal_jax.data.options import NONE, ReadOptions
 from credal_jax.data.prediction_files import Row, check_suffix, unguarded, was_csv, write_rows
 from credal_jax.data.raw import RawTable
 from credal_jax.data.table import LABEL, Slot
-from credal_jax.data.tools.label_studio import is_flat_export
-from credal_jax.errors import CredalError
+from credal_jax.data.tools import FLAT_LABEL_STUDIO
+from credal_jax.errors import CredalError, printable
 
 # The column that marks a queue.
 QUEUED = "queued_for"
@@ -34,18 +34,13 @@ _AT, _JOINER = "\N{FULLWIDTH COMMERCIAL AT}", "\N{WORD JOINER}"
 
 
 def check_queue_target(path: str | os.PathLike[str], overwrite: bool) -> None:
-    """An earlier queue may have been filled in since."""
+    """Refuses to replace an earlier queue, which may have been filled in since."""
     check_suffix(path, SUFFIXES)
-    file = Path(path).expanduser()
-    if not overwrite and file.is_file() and file.stat().st_size:
-        raise CredalError(
-            f"{path} exists, and may hold someone's answers. Choose a new name, or replace it with "
-            "--overwrite (in Python, overwrite=True)."
-        )
+    check_output(path, overwrite)
 
 
 def write_queue(rows: Sequence[Row], slots: Sequence[Slot], path: str | os.PathLike[str]) -> None:
-    """`.json` holds tasks for Label Studio. The others have an empty column for each slot."""
+    """Writes tasks for Label Studio to `.json`, and else rows with an empty column per slot."""
     if check_suffix(path, SUFFIXES) == ".json":
         with replacing(Path(path).expanduser()) as draft:
             draft.write_text(json.dumps(_tasks(rows), indent=1), encoding="utf-8")
@@ -58,7 +53,7 @@ def write_queue(rows: Sequence[Row], slots: Sequence[Slot], path: str | os.PathL
 
 
 def _tasks(rows: Sequence[Row]) -> list[Row]:
-    """Label Studio refuses the whole file if a task lacks a field that the interface shows."""
+    """Gives each task every field that the interface shows, or Label Studio refuses the file."""
     second = {"text_pair": ""} if any("text_pair" in row for row in rows) else {}
     return [{"data": {"text": f"Item {row['id']}", **second, **row}} for row in rows]
 
@@ -74,22 +69,22 @@ def label_config(slots: Sequence[Slot], pairs: bool) -> str:
         choices = ElementTree.SubElement(view, "Choices", name=question, toName="shown_text")
         for name in slot.classes:
             choice = ElementTree.SubElement(choices, "Choice", value=_literal(name))
-            if _literal(name) != name:
-                choice.set("alias", name)  # It is exported in place of the value.
+            if _literal(name) != printable(name):
+                choice.set("alias", printable(name))  # It is exported in place of the value.
     ElementTree.indent(view)
     return ElementTree.tostring(view, encoding="unicode") + "\n"
 
 
 def question_name(name: str) -> str:
-    """Label Studio cuts a name at an @, and refuses one that parses as a number or a boolean."""
+    """Spells a name for Label Studio, which cuts it at an @ and refuses numbers and booleans."""
     if re.fullmatch(r"true|false|[-+]?\.?\d[-+\d._e]*", name, re.IGNORECASE):
         return name + _JOINER
-    return name.replace("@", _AT)
+    return printable(name).replace("@", _AT)
 
 
 def _literal(words: str) -> str:
-    """Label Studio would take the `$5` in "under $5" for a field of the task."""
-    return re.sub(r"\$(?=[\w\[\].{}])", f"${_JOINER}", words)
+    """Keeps Label Studio from taking the `$5` in "under $5" for a field of the task."""
+    return re.sub(r"\$(?=[\w\[\].{}])", f"${_JOINER}", printable(words))
 
 
 def is_queue(table: RawTable) -> bool:
@@ -98,7 +93,7 @@ def is_queue(table: RawTable) -> bool:
             f"{table.name} holds tasks with no annotations. Label them in Label Studio, and give "
             "its JSON export."
         )
-    if QUEUED in table.columns and is_flat_export(table):
+    if QUEUED in table.columns and table.tool == FLAT_LABEL_STUDIO:
         raise CredalError(
             f"{table.name} is a flat export of a queue, which does not say which columns are "
             "answers. Export it from Label Studio as JSON, not as CSV or JSON-MIN."
@@ -116,13 +111,13 @@ def without_advice(table: RawTable) -> RawTable:
     }
     if table.answers and "features" in columns:
         columns.pop("text", None)  # It only named the item for the annotator.
-    answers = {name: name.replace(_AT, "@").removesuffix(_JOINER) for name in table.answers}
+    answers = {x: x.replace(_AT, "@").removesuffix(_JOINER) for x in table.answers}
     columns = {answers.get(name, name): cells for name, cells in columns.items()}
     return dataclasses.replace(table, columns=columns, answers=tuple(answers.values()))
 
 
 def queue_options(table: RawTable, given: ReadOptions) -> ReadOptions:
-    """A queue has our own columns, so most options are about the files beside it.
+    """Returns a queue's options. It has our own columns, so most given ones are for other files.
 
     A question that was added in a tool may be named as their label is, or take several choices.
     """
@@ -143,4 +138,5 @@ def queue_options(table: RawTable, given: ReadOptions) -> ReadOptions:
         concepts=tuple(name for name in table.answers if name not in label),
         multi_label=sets,
         separator=None if table.answers else ";",
+        text=None if {"text", "features"} & table.columns.keys() else NONE,
     )

@@ -1,40 +1,32 @@
-"""`read_votes`: raw tables, then columns, then items, then counts."""
+"""Reads a source as a vote table: cells, roles, items, the long table, and then counts."""
 
+import collections
 import contextlib
 import dataclasses
+import difflib
 import gc
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from credal_jax.data.answers import make_reader
-from credal_jax.data.checks import with_warnings_issued
-from credal_jax.data.columns import find_roles, is_inside, matching, refuse_duplicates
-from credal_jax.data.counting import count_votes, declare_classes
-from credal_jax.data.items import ItemCollector
+import numpy as np
+
+from credal_jax.data.classes import MISSING, Declared, by_slot, declare_classes
+from credal_jax.data.columns import unnest, with_samples
+from credal_jax.data.counting import count_votes
+from credal_jax.data.items import ItemCollector, tidy_rows
 from credal_jax.data.joining import join_tables
-from credal_jax.data.label_type import infer_label_type
-from credal_jax.data.layout import find_slots
-from credal_jax.data.names import flag, listed
-from credal_jax.data.options import Classes, ReadOptions
-from credal_jax.data.preparation import (
-    blank_missing_names,
-    json_text_warnings,
-    name_file_annotators,
-    options_for,
-    prepared,
-    sets_warnings,
-)
+from credal_jax.data.long_table import VoteCollector, name_file_annotators
+from credal_jax.data.names import class_key, column_key, flag, is_blank, listed, quoted
+from credal_jax.data.options import NONE, Classes, ReadOptions
 from credal_jax.data.queue_files import QUEUED, RELABEL, is_queue, queue_options, without_advice
-from credal_jax.data.raw import RawTable
+from credal_jax.data.raw import Cell, RawTable
+from credal_jax.data.roles import Roles, decide_roles, resolved_options, unused_columns
+from credal_jax.data.slot_columns import NoLabelError
 from credal_jax.data.sources import read_raw
-from credal_jax.data.spellings import tidy_classes
-from credal_jax.data.table import LABEL, VoteTable, checked_label_type, has_label
-from credal_jax.data.textless import NO_TEXT, allow_no_text
-from credal_jax.data.tools.label_studio import imported_votes_warning
-from credal_jax.data.total_rows import drop_total_rows
-from credal_jax.data.unused import hints
-from credal_jax.data.unused.reading import Reading
-from credal_jax.errors import CredalError
+from credal_jax.data.table import LABEL, VoteTable, checked_label_type, content_digest
+from credal_jax.data.tools import from_tool, imported_votes
+from credal_jax.errors import CredalError, warn
 
 
 def read_votes(
@@ -42,9 +34,8 @@ def read_votes(
 ) -> VoteTable:
     """Reads annotators' votes from files or from data in memory.
 
-    The layout is detected from the column names and the cells. A choice that could be wrong, and
-    an unused column that seems to hold votes, each raise a `CredalWarning` that names the option
-    which decides. Print the result to see how it was read.
+    Each column's role follows from its name, and a sole remaining column is the label. Print the
+    result to see how it was read, and which columns were not used.
 
     Args:
       source: A path or a list of them, a folder, an open file, a hub id, a data frame (pandas,
@@ -53,30 +44,29 @@ def read_votes(
         any of these.
       classes: For each slot, its classes in order, or a mapping from each label in the file to
         its class (None drops those votes). A plain list is for the label.
-      **columns: Where detection is not enough. `text`, `text_pair`, `id`, `group`,
+      **columns: For columns with other names. `text`, `text_pair`, `id`, `group`,
         `split_column`, `annotator`, `vote_count` and `slot_column` each name a column. `label`,
         `concepts`, `counts`, `shares`, `multi_label`, `features`, `predicted` and `meta` name one
-        or several, or a pattern such as `"label_*"`. `separator`, `sheet` and `encoding` describe
-        the file. They mean what the flags of `credal-jax inspect` do.
+        or several, or a pattern such as `"label_*"`. `separator`, `sheet`, `delimiter` and
+        `encoding` describe the file. They mean what the flags of `credal-jax inspect` do.
 
     Returns:
       A `VoteTable`, whose `votes` has the shape (items, slots, classes).
 
     Raises:
-      CredalError: If the data is damaged, or could be read in two ways with no likelier one.
+      CredalError: If the data is damaged, or a column's role is unclear.
 
     Examples:
-      Examples:
-        >>> table = read_votes([{"text": "Fine.", "label": ["good", "bad", "good"]}])
-        >>> table.slots[0].classes, table.votes.tolist()
-        (('bad', 'good'), [[[1.0, 2.0]]])
+      >>> table = read_votes([{"text": "Fine.", "label": ["good", "bad", "good"]}])
+      >>> table.slots[0].classes, table.votes.tolist()
+      (('bad', 'good'), [[[1.0, 2.0]]])
     """
-    return with_warnings_issued(read_table(source, ReadOptions.of(**columns), classes=classes))
+    return checked(read_table(source, ReadOptions.of(**columns), classes=classes))
 
 
 @contextlib.contextmanager
 def _without_full_collections() -> Iterator[None]:
-    """A full garbage collection walks millions of cells. Young cycles are still freed."""
+    """Puts off the garbage collections that would walk millions of cells, and find nothing."""
     before = gc.get_threshold()
     gc.set_threshold(before[0], 2**30)
     try:
@@ -90,14 +80,14 @@ def read_table(
     source: Any,
     options: ReadOptions,
     *,
-    classes: Classes | Mapping[str, Classes] | None = None,
+    classes: Declared | None = None,
     remembered: ReadOptions | None = None,
     votes: bool = True,
     title: str | None = None,
     keep: str | None = None,
     needs_text: bool = True,
 ) -> VoteTable:
-    """Reads a vote table, and leaves its warnings for `with_warnings_issued`.
+    """Reads a vote table. Work queues are read apart, and then joined to the other files.
 
     Args:
       source: As for `read_votes`.
@@ -107,178 +97,181 @@ def read_table(
       votes: False reads the items alone.
       title: What to call the source in notes and errors.
       keep: A column that goes into `meta` whatever the options say, where there is one.
-      needs_text: False gives empty texts to rows that have neither texts nor features.
+      needs_text: False allows any rows to have neither texts nor features.
     """
-    remembered = remembered or ReadOptions()
+    remembered, parts = remembered or ReadOptions(), []
     raw = [dataclasses.replace(t, name=title or t.name) for t in read_raw(source, options)]
     raw = [prepared(table, options, remembered) for table in raw]
-    others, tables = [table for table in raw if not is_queue(table)], []
-    if others:
-        chosen = [options_for(table, others, options, remembered) for table in others]
-        if not needs_text:
-            chosen = list(map(allow_no_text, others, chosen))
-        table = _vote_table(others, chosen, options, votes, keep)
-        declared = [
-            *(by_slot(classes, table) if classes else ()),
-            *_with_class_names(others, table),
-        ]
-        table, guesses = tidy_classes(table, declared)
-        tables.append(_with_guesses(table, guesses))
+    if files := [table for table in raw if not is_queue(table)]:
+        all_roles = decide_roles(
+            files, options, remembered, votes=votes, needs_text=needs_text, keep=keep
+        )
+        table = _vote_table(files, all_roles, votes, classes)
+        parts.append(dataclasses.replace(table, options=resolved_options(options, all_roles)))
     for queue in filter(is_queue, raw):
         relabels, queue = RELABEL in queue.columns[QUEUED], without_advice(queue)
-        table = _vote_table([queue], [queue_options(queue, options)], options, votes, keep)
-        notes = [*table.notes]
-        if votes:
-            notes.append(
-                f"  {table.annotated.any(-1).sum()} of its {len(table)} items have answers"
-            )
-        table = dataclasses.replace(table, _queued=[votes] * len(table), notes=tuple(notes))
-        tables.append(dataclasses.replace(table, _relabels=relabels))
+        own = queue_options(queue, options)
+        all_roles = decide_roles([queue], own, ReadOptions(), votes=votes, keep=keep)
+        table = _vote_table([queue], all_roles, votes, classes)
+        answered = f"  {table.annotated.any(-1).sum()} of its {len(table)} items have answers"
+        notes = (*table.notes, answered) if votes else table.notes
+        marks: dict[str, Any] = {"_queued": [votes] * len(table), "_relabels": relabels}
+        parts.append(dataclasses.replace(table, notes=notes, options=options, **marks))
     if classes:
-        tables[0] = declare_classes(tables[0], by_slot(classes, tables[0]))
-    table = join_tables(tables)
-    return dataclasses.replace(
-        table,
-        options=options,
-        _label_type=checked_label_type(table._label_type, table.slots),
-        _guesses=tuple(guess for part in tables for guess in part._guesses),
-    )
+        parts[0] = declare_classes(parts[0], classes)
+    return join_tables(parts)
 
 
-def _with_guesses(table: VoteTable, guesses: Sequence[str]) -> VoteTable:
-    return dataclasses.replace(
-        table, notes=(*table.notes, *guesses), _guesses=(*table._guesses, *guesses)
-    )
-
-
-def _with_class_names(raw: Sequence[RawTable], table: VoteTable) -> list[str]:
-    """Returns the slots whose classes a `ClassLabel` has declared."""
-    declared = {names for part in raw for names in part.class_names.values()}
-    return [slot.name for slot in table.slots if slot.classes in declared]
+def prepared(table: RawTable, *options: ReadOptions) -> RawTable:
+    """Converts a tool's export, and opens nested objects."""
+    if not len(table) or not len(table := from_tool(table)):
+        raise CredalError(f"{table.name} has no rows of data.")
+    unnest(table, *options)
+    return table
 
 
 def _vote_table(
-    raw: list[RawTable],
-    options: list[ReadOptions],
-    given: ReadOptions,
-    votes: bool,
-    keep: str | None,
+    tables: list[RawTable], all_roles: list[Roles], with_votes: bool, classes: Declared | None
 ) -> VoteTable:
-    collector = ItemCollector(votes=votes)
-    readings = _collect(collector, raw, options, given, votes, keep)
-    if not collector.items:
-        raise CredalError(f"No rows are left: {' '.join(collector.guesses())}")
-    slots: dict[str, Sequence[str]] = dict.fromkeys(collector.slots.values(), ())
-    for reading in readings:
-        for slot in reading.slots:
-            names = reading.table.class_names.get(slot.columns[0], ())
-            if slot.slot in slots and not slots[slot.slot]:
-                slots[slot.slot] = names
-    try:
-        table = count_votes(collector.items, slots)
-    except CredalError as error:  # A wrong guess about the cells may be the cause.
-        guesses = [f" Note that {guess}" for part in raw for guess in part.guesses]
-        raise CredalError("".join([str(error), *guesses])) from None
-    classes = table.slots[0].classes if has_label(table.slots) else ()
-    for reading in readings if votes else ():
-        for message, is_warning in hints(reading, classes):
-            (reading.table.guesses if is_warning else reading.table.notes).append(message)
-    table = dataclasses.replace(
-        table,
-        notes=(*(line for reading in readings for line in _described(reading)), *collector.notes()),
-        _guesses=tuple(f"{part.name}: {guess}" for part in raw for guess in part.guesses),
+    pairs = list(zip(tables, all_roles, strict=True))
+    items, votes = ItemCollector(skip_other_splits=with_votes), VoteCollector()
+    for table, roles in pairs if with_votes else ():
+        tidy_rows(table, roles)
+    indices = [items.add_table(table, roles) for table, roles in pairs]
+    skipped = ", ".join(f"{n} of {quoted(split)}" for split, n in items.skipped.most_common(5))
+    skipped = skipped and (
+        f"skipped rows whose split is not train, validation or test: {skipped}. If that column "
+        f"holds no splits, pass --split_column={NONE}."
     )
-    table = _with_guesses(table, [*collector.guesses(), *_copies_warning(table, readings[0])])
-    labels = [
-        reading.table.columns[name]
-        for reading in readings
-        if (label := reading.label()) and label.form == "votes" and not reading.table.delimiter
-        for name in label.columns
-    ]
-    return dataclasses.replace(table, _label_type=infer_label_type(labels, classes))
+    if not items.items:
+        raise CredalError(f"No rows are left: {skipped}")
+    name_file_annotators(tables, all_roles, indices)
+    n_answers = [votes.add_table(*pair, rows) for pair, rows in zip(pairs, indices, strict=True)]
+    for table, rows, count in zip(tables, indices, n_answers, strict=True):
+        is_trained_on = (row >= 0 and items.items[row].split != "test" for row in rows)
+        if any(n_answers) and not count and any(is_trained_on):
+            raise NoLabelError(
+                f"{table.name} gives no votes, though other files do. Name its label with --label, "
+                f"or leave it out. It has {with_samples(table, table.columns)}."
+            )
+    long = votes.long_table()
+    declared = list(by_slot(classes, [slot.name for slot in long.slots])) if classes else []
+    result, spelling = count_votes(items.items, long, declared)
+    for table, roles in pairs:
+        table.warnings += _column_warnings(table, roles, result)
+    warnings = [*votes.warnings(), *filter(None, [skipped]), *spelling]
+    for message in [f"{table.name}: {x}" for table in tables for x in table.warnings] + warnings:
+        warn(message)
+    notes = [line for table, roles in pairs for line in _described(table, roles)]
+    return dataclasses.replace(
+        result,
+        notes=(*notes, *votes.notes(), *warnings),
+        _label_type=checked_label_type(_label_type(pairs), result.slots),
+    )
 
 
-def _collect(
-    collector: ItemCollector,
-    raw: list[RawTable],
-    options: list[ReadOptions],
-    given: ReadOptions,
-    votes: bool,
-    keep: str | None,
-) -> list[Reading]:
-    options = [
-        dataclasses.replace(chosen, meta=(*chosen.meta, keep))
-        if keep and matching(table, keep)
-        else chosen
-        for table, chosen in zip(raw, options, strict=True)
-    ]
-    all_roles = list(map(find_roles, raw, options))
-    if votes and not given.annotator:
-        name_file_annotators(raw, all_roles)
-    readings = []
-    for table, chosen, roles in zip(raw, options, all_roles, strict=True):
-        if votes:
-            drop_total_rows(table, roles)
-            blank_missing_names(table, roles)
-        slots = find_slots(table, roles, chosen) if votes else []
-        readers = [make_reader(table, roles, slot, chosen) for slot in slots]
-        voters = [name for reader in readers for name in reader.voter_columns]
-        reading = Reading(table, chosen, roles, slots, voters)
-        refuse_duplicates(table, sorted(reading.used()))
-        collector.add(table, roles, [(s, r.read) for s, r in zip(slots, readers, strict=True)])
-        table.guesses += json_text_warnings(table, roles)
-        if votes:
-            table.guesses += imported_votes_warning(table, reading.vote_columns())
-            table.guesses += sets_warnings(table, chosen, given)
-        readings.append(reading)
-    return readings
+def _column_warnings(table: RawTable, roles: Roles, result: VoteTable) -> Iterator[str]:
+    """Warns of answers that may be imported fields, and of rows that may be votes on one item."""
+    if imported := imported_votes(table, [x for slot in roles.slots for x in slot.columns]):
+        yield (
+            f"if the tasks were imported with a field {listed(imported)}, this flat export shows "
+            "it as the answer of anyone who submitted none. Export as JSON to keep them apart."
+        )
+    if not (roles.text and roles.slots) or roles.options.id or result.shows_ambiguity.any():
+        return
+    texts = list(filter(None, result.texts or ()))
+    if roles.group or len(set(texts)) >= 0.8 * len(texts):
+        return
+    # Any other column may be what tells such rows apart, unless it is the same for each text.
+    others, cells = unused_columns(table, roles), list(map(str, table.columns[roles.text]))
+    ids = [
+        name
+        for name in others
+        if re.search("id$", column_key(name)) and (keys := list(map(str, table.columns[name])))
+        if len(set(zip(keys, cells, strict=True))) == len(set(keys)) == len(set(cells))
+    ] or ([] if others else [roles.text])
+    advice = f"If they are votes on one item, pass {flag('id', ids[0])}." if ids else ""
+    yield (
+        f"{len(texts) - len(set(texts))} rows repeat an earlier text, and each was read as an item "
+        f"of its own. {advice or f'The unused columns are {with_samples(table, others)}.'}"
+    )
 
 
-def _copies_warning(table: VoteTable, reading: Reading) -> list[str]:
-    """Many copies of texts with one vote each are probably a row per annotation, with no id."""
-    roles = reading.roles
-    if not (roles.text and table.texts and table.slots) or roles.group or roles.text_pair:
-        return []
-    if reading.options.id or any("--id=" in guess for guess in table._guesses):
-        return []
-    texts = [text for text in table.texts if text]
-    if table.shows_ambiguity.any() or len(set(texts)) >= 0.8 * len(texts):
-        return []
-    return [
-        f"{len(texts)} items with one vote each have only {len(set(texts))} different texts. If "
-        f"rows with the same text are votes on one item, pass {flag('id', roles.text)}."
-    ]
-
-
-def by_slot(classes: Classes | Mapping[str, Classes], table: VoteTable) -> Mapping[str, Classes]:
-    """A list, or a mapping that names no slot and maps to single names, is about the label."""
-    if not isinstance(classes, Mapping):
-        return {LABEL: classes}
-    nested = all(isinstance(value, list | tuple | Mapping) for value in classes.values())
-    names = {slot.name for slot in table.slots}
-    return classes if nested or names & classes.keys() else {LABEL: classes}
-
-
-def _described(reading: Reading) -> list[str]:
+def _described(table: RawTable, roles: Roles) -> list[str]:
     """Returns the lines that say how one raw table was read."""
-    table = reading.table
-    roles = {**vars(reading.roles), "annotator": reading.voter_columns or reading.roles.annotator}
-    parts = [
-        f"{role.removesuffix('_column')} from "
-        f"{listed([columns] if isinstance(columns, str) else dict.fromkeys(columns), 4)}"
-        for role, columns in roles.items()
-        if columns and columns != NO_TEXT
+    voters = [name for slot in roles.slots for name in slot.voters if name]
+    found = roles.by_role() | ({"annotator": list(dict.fromkeys(voters))} if voters else {})
+    parts = [f"{role.removesuffix('_column')} from {listed(x, 4)}" for role, x in found.items()]
+    unused = unused_columns(table, roles)
+    lines = [
+        table.tool and f"read as an export of {table.tool}",
+        "; ".join(parts),
+        *map(str, roles.slots),
+        table.annotator and roles.slots and f"its votes are those of {table.annotator!r}",
+        table.split and f"rows that name no split are {table.split}",
+        unused and f"not used: {listed(unused)} (see --concepts and --meta)",
+        *table.notes,
+        *table.warnings,
     ]
-    lines = ["; ".join(parts), *map(str, reading.slots)]
-    if table.annotator and reading.slots:
-        lines.append(f"its votes are those of one annotator, {table.annotator!r}")
-    if table.split:
-        lines.append(f"rows that name no split are {table.split}")
-    unused = dict.fromkeys(reading.unused())
-    if shown := [
-        name for name in unused if name not in table.nested or not is_inside(name, unused)
-    ]:
-        lines.append(f"not used: {listed(shown)} (see --concepts and --meta)")
-    lines += [*table.notes, *table.guesses]
     n_rows = len(set(table.row_numbers)) if table.tool else len(table)  # A task may give several.
-    return [f"{table.name}: {n_rows} rows", *(f"  {line}" for line in lines)]
+    return [f"{table.name}: {n_rows} rows", *(f"  {line}" for line in lines if line)]
+
+
+def _label_type(pairs: Sequence[tuple[RawTable, Roles]]) -> str:
+    """Returns the name of the Python type that the label's values had.
+
+    CSV cells and the names of counts have no type, and are taken for integers if they can be.
+    """
+
+    def types(cell: Cell) -> set[type]:
+        if isinstance(cell, list | np.ndarray):
+            return set().union(*map(types, cell if isinstance(cell, list) else cell.tolist()))
+        if isinstance(cell, dict):  # Numbers in a mapping are counts.
+            return {type(value) for value in cell.values()} & {str, bool}
+        is_no_label = type(cell) is str and (class_key(cell) in MISSING or re.search("[,;|]", cell))
+        return set() if is_blank(cell) or is_no_label else {type(cell)}
+
+    labels = [(t, x) for t, roles in pairs for x in roles.slots if x.slot == LABEL]
+    typed = [(t, x.columns) for t, x in labels if x.form == "votes" and not t.delimiter]
+    found = types([table.filled(name, 1000) for table, names in typed for name in names])
+    return (
+        "bool" if found == {bool} else next((x for x in (str, float) if x in found), int).__name__
+    )
+
+
+def checked(table: VoteTable) -> VoteTable:
+    """Warns of nearly empty classes, and of texts or groups that are in two splits."""
+    for index, slot in enumerate(table.slots):
+        counts = np.count_nonzero(table.votes[:, index], axis=0)[: len(slot.classes)]
+        few = max(2, min(0.002 * counts.sum(), 20))
+        common = [name for name, count in zip(slot.classes, counts, strict=True) if count > few]
+        rare = {name: n for name, n in zip(slot.classes, counts, strict=True) if 0 < n <= few}
+        if rare and counts.max() >= 10 * min(rare.values()):
+            shown = (
+                f"{quoted(name)} on {count}"
+                + "".join(
+                    f" (a typo for {x!r}?)"
+                    for x in difflib.get_close_matches(name, common, 1, 0.75)
+                )
+                for name, count in list(rare.items())[:8]
+            )
+            warn(
+                f"{slot.name} has nearly empty classes: {', '.join(shown)} of {len(table)} items. "
+                "Mend them in the file, or merge or drop them with --classes."
+            )
+    if len(set(table.splits)) < 2 or table._is_bare:
+        return table
+    digests = [content_digest(content) for content in table.contents]
+    named = [g if g != digest else "" for g, digest in zip(table.groups, digests, strict=True)]
+    for what, keys in (("texts", digests), ("groups", named)):
+        by_split = collections.defaultdict(set)
+        for key, split in zip(keys, table.splits, strict=True):
+            by_split[split or "train"].add(key)
+        for held_out in ("validation", "test"):
+            if shared := by_split["train"] & by_split[held_out] - {""}:
+                ids = [i for i, key in zip(table.ids, keys, strict=True) if key in shared]
+                warn(
+                    f"{len(shared)} {what} are in both train and {held_out} (ids {listed(ids, 4)})."
+                    f" That flatters figures on {held_out}, so keep each in one split."
+                )
+    return table

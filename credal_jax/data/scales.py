@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
+from credal_jax.data.classes import MISSING, Changes, classes_flag
 from credal_jax.data.names import class_key, column_key, flag, listed
-from credal_jax.data.spellings import MISSING, Changes, classes_flag
 from credal_jax.data.table import BINARY, Slot, VoteTable, regroup_classes
 from credal_jax.errors import CredalError, printable, warn
 
@@ -69,6 +69,11 @@ def _is_word(name: str) -> bool:
     return math.isnan(number_of(name))
 
 
+def has_own_order(classes: Sequence[str]) -> bool:
+    """Tells whether classes need no declared order: they are numbers, or "no" and "yes"."""
+    return not any(map(_is_word, classes)) or tuple(map(class_key, classes)) in _RISING_PAIRS
+
+
 def _rising(slot: Slot) -> Slot:
     blank: Changes = dict.fromkeys(name for name in slot.classes if class_key(name) in _NO_ANSWER)
     if blank and slot.mapping:
@@ -92,7 +97,7 @@ def _rising(slot: Slot) -> Slot:
                 f"In {slot.name}, {listed(codes)} counts as a rating. If it means no answer, pass "
                 f"{classes_flag(slot, blank | dict.fromkeys(codes))}."
             )
-    elif not (declared or tuple(map(class_key, classes)) in _RISING_PAIRS):
+    elif not (declared or has_own_order(classes)):
         if len(classes) > 2 * len(words):
             raise CredalError(
                 f"In {slot.name}, {listed(words)} has no place among the numbers. To leave those "
@@ -101,7 +106,7 @@ def _rising(slot: Slot) -> Slot:
         raise CredalError(
             f"The order of {slot.name} is not known, since its classes are words. List them from "
             f"lowest to highest, by rearranging {classes_flag(slot, blank)} (in Python, the "
-            "`classes` of read_votes)."
+            "`classes` of read_votes, or an ordered categorical)."
         )
     if not blank:
         return dataclasses.replace(slot, classes=tuple(classes))

@@ -1,124 +1,306 @@
-"""One slot's columns, the form of the votes in them, and the flags that ask for them."""
+"""Finds the columns that hold each slot's votes, and the columns that say who cast them."""
 
+import collections
 import dataclasses
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Literal
 
 from credal_jax.data import vocabulary
-from credal_jax.data.columns import matching
-from credal_jax.data.names import column_key, flag, listed
-from credal_jax.data.numbers import MIN_ROWS, NumericSample, without_total
-from credal_jax.data.raw import RawTable
+from credal_jax.data.cells import have_one_sum, number_or_nan
+from credal_jax.data.columns import (
+    is_inside,
+    leaf,
+    matching,
+    parents,
+    required,
+    with_samples,
+    with_stem,
+)
+from credal_jax.data.names import column_key, flag, is_blank, listed
+from credal_jax.data.options import NONE, ReadOptions
+from credal_jax.data.raw import Cell, RawTable
 from credal_jax.data.table import LABEL
 from credal_jax.errors import CredalError
 
-Form = Literal["votes", "counts", "shares", "sets"]
+Form = Literal["votes", "counts", "shares", "sets", "indicator"]
+
+# pandas, R, polars and spreadsheets add one of these to a column's name if it is taken.
+_RENAMED = re.compile(r"(?<=[^.\s])(\.\d+|\.\.\.\d+|\s?\(\d+\)|_duplicated_\d+)$")
+_PERSON, _LABEL = f"(?:{vocabulary.PERSON})s?", f"(?:{vocabulary.LABEL})"
+_ANNOTATOR = "|".join(vocabulary.ROLES["annotator"])
+# Each kind of family of columns, with a pattern whose first group is what its members share.
+_FAMILIES = (
+    ("single", _LABEL),
+    ("annotators", rf"({_LABEL})(?:_?\d+|_[a-z])"),
+    ("", rf"{_PERSON}\w*_(?:{vocabulary.ABOUT_A_PERSON})"),
+    ("annotators", rf"({_PERSON})(?:_?\d+|_.+)_{_LABEL}"),
+    ("people", rf"({_PERSON})(?:_?\d+|_.+)"),
+    ("counts", r"(counts?|votes?)_.+"),
+    ("shares", rf"({vocabulary.SHARE})_.+"),
+    ("shares", rf".+_({vocabulary.SHARE})"),
+    # These may be statistics of the text as well, as `n_words` and `like_count` are.
+    ("tallies", r"(n|num)_.+"),
+    ("tallies", rf".+_({vocabulary.COUNT})"),
+)
+# Fewer rows of ratings than this can have one sum by chance.
+FEWEST_ROWS = 8
+
+
+class NoLabelError(CredalError):
+    """No column is clearly the label."""
 
 
 @dataclasses.dataclass(frozen=True)
 class SlotColumns:
-    """Several columns of votes are one per annotator.
+    """The columns of one slot.
 
-    Counts and shares have a column per class. `sets` become one binary concept per label.
+    Attributes:
+      slot: The slot's name.
+      columns: One per annotator for votes and sets, and one per class for counts and shares.
+      form: Sets become a yes/no concept for each label. An indicator marks one label of a set.
+      voters: For each of the columns, the column that names its annotators, if there is one.
     """
 
     slot: str
     columns: tuple[str, ...]
     form: Form = "votes"
+    voters: tuple[str | None, ...] = ()
 
     def __str__(self) -> str:
         columns = listed(self.columns, 6)
         if self.form == "sets":
-            return f"a concept for each label in {columns} (sets of labels)"
+            return f"a concept for each label in {columns} (sets of labels, as with --multi_label)"
         if self.form != "votes":
             return f"{self.slot} from {columns} ({self.form})"
         return f"{self.slot} from {columns}{' (one per annotator)' if self.columns[1:] else ''}"
 
-    def flag(self, table: RawTable) -> str:
-        """Returns what a user would type to ask for this."""
-        columns = abbreviated(table, self.columns)
-        if self.form == "sets":
-            return flag("multi_label", columns)
-        if self.slot == LABEL:
-            return flag("label" if self.form == "votes" else self.form, columns)
-        option = "concepts" if self.form == "votes" else self.form
-        return flag(option, [f"{self.slot}={column}" for column in columns])
+    def flag(self) -> str:
+        """Returns what a user would type to ask for these columns."""
+        option = (
+            self.form if self.form != "votes" else "label" if self.slot == LABEL else "concepts"
+        )
+        return flag(option, [x if self.slot == LABEL else f"{self.slot}={x}" for x in self.columns])
 
 
-def abbreviated(table: RawTable, columns: Sequence[str]) -> Sequence[str]:
-    """Returns a pattern in place of a long list of columns, if one matches just those."""
-    start = os.path.commonprefix(list(columns))  # noqa: RUF071
-    ends = [column[len(start) :][::-1] for column in columns]
-    end = os.path.commonprefix(ends)[::-1]  # noqa: RUF071
-    pattern = f"{start}*{end}"
-    return [pattern] if len(columns) > 8 and matching(table, pattern) == list(columns) else columns
+def original_name(column: str) -> str:
+    """Returns `label` for `label.1`, which had that name until it was saved beside another."""
+    return _RENAMED.sub("", column)
 
 
-def of_answers(table: RawTable, column: str, slot: str = LABEL) -> SlotColumns:
-    """One column as a slot; as sets, if it holds a tool's answers with several choices."""
-    cells = table.columns[column] if table.tool else ()
-    has_sets = any(isinstance(cell, list) and len(cell) > 1 for cell in cells)
-    return SlotColumns(slot, (column,), "sets" if has_sets else "votes")
+def named_slots(table: RawTable, options: ReadOptions, used: Container[str]) -> list[SlotColumns]:
+    """Returns the slots that the options name, and else those under `concepts`."""
+    entries = collections.defaultdict[str, list[str]](list)
+    for entry in () if options.label == (NONE,) else options.label:
+        entries[LABEL].append(entry)
+    for entry in options.concepts:
+        name, _, pattern = entry.rpartition("=")
+        is_several = not name and "*" in pattern
+        for column in required(table, [entry], "concepts") if is_several else [pattern]:
+            entries[_concept_name(name or column)].append(column)
+    slots = [_slot(table, name, patterns) for name, patterns in entries.items()]
+    # These flags say more about a column than --label and --concepts do, and so overrule them.
+    special = [*_per_class(table, options, "counts"), *_per_class(table, options, "shares")]
+    special += _multi_label(table, options.multi_label)
+    voted = {column for slot in special for column in slot.columns}
+    slots = [slot for slot in slots if voted.isdisjoint(slot.columns)] + special
+    if options.concepts:
+        return slots
+    voted = {x for slot in slots for column in slot.columns for x in (column, *parents(column))}
+    found = dict.fromkeys(x for x in table.columns if column_key(x).startswith("concepts."))
+    for name in (name for name in table.columns if column_key(name) == "concepts"):
+        if not (found or name in used or name in voted or table.filled(name, 1) in ([], [{}])):
+            raise CredalError(f"{table.name}: {name!r} must map each concept's name to its votes.")
+    return slots + [
+        SlotColumns(_concept_name(name.partition(".")[2]), (name,))
+        for name in found
+        if not (is_inside(name, found) or name in used or name in voted)
+    ]
 
 
-def of_family(table: RawTable, slot: str, columns: Sequence[str]) -> SlotColumns:
-    """Columns that share a stem: annotators if they hold words, and else what the numbers show."""
-    numbers = NumericSample.of(table, columns)
-    if all(re.search(r"\d$", name) for name in columns):
-        # `label_0, label_1` are annotators, unless they add up like the counts of classes 0 and 1.
-        if numbers and len(columns) > 1 and numbers.constant_sum:
-            if len(numbers.values) >= MIN_ROWS:
-                raise ambiguous_columns(table, slot, columns)
-            if not numbers.values.all() and not numbers.has_blanks:
-                table.guesses.append(
-                    f"{listed(columns, 6)} were read as one column per annotator, but every row "
-                    "has the same sum. For a count per class, pass "
-                    f"{SlotColumns(slot, tuple(columns), 'counts').flag(table)}."
-                )
-    elif numbers:
-        classes = without_total(table, columns)
-        form = (NumericSample.of(table, classes) or numbers).form
-        if form is None:
-            raise ambiguous_columns(table, slot, columns)
-        return SlotColumns(slot, classes, form)
+def _concept_name(name: str) -> str:
+    if column_key(name) == LABEL:
+        raise CredalError("A concept cannot be named 'label'. Rename it: --concepts=NAME=label.")
+    return name.strip()
+
+
+def _slot(table: RawTable, slot: str, patterns: Sequence[str]) -> SlotColumns:
+    """Finds a slot's columns. A name that is no column may be the stem of several."""
+    members = [] if patterns[1:] or matching(table, patterns[0]) else with_stem(table, patterns[0])
+    if len(numbered := [name for name in members if name[-1].isdigit()]) > 1:
+        return _by_annotator(table, slot, numbered)
+    if len(members) > 1 and all(_is_numeric(table, name) for name in members):
+        counts = SlotColumns(slot, _without_total(members), "counts")
+        rows = _rows(table, counts.columns)
+        if not have_one_sum(rows) or have_one_sum([*rows, [100]]):  # They may be percentages.
+            raise _ratings_or_counts(table, counts)
+        return counts
+    option = "label" if slot == LABEL else "concepts"
+    return SlotColumns(slot, tuple(members or required(table, patterns, option)))
+
+
+def _per_class(table: RawTable, options: ReadOptions, form: Form) -> list[SlotColumns]:
+    slots = collections.defaultdict[str, list[str]](list)
+    for entry in getattr(options, form):
+        name, _, pattern = entry.rpartition("=")
+        slots[name or LABEL] += required(table, [pattern], form)
+    return [SlotColumns(name, tuple(columns), form) for name, columns in slots.items()]
+
+
+def _multi_label(table: RawTable, entries: Sequence[str]) -> list[SlotColumns]:
+    """Takes columns of sets, or several columns of 0 and 1 that each mark one label."""
+    indicators, sets = [], collections.defaultdict[str, list[str]](list)
+    for entry in entries:
+        found = matching(table, entry) or with_stem(table, entry) or [entry]
+        columns = required(table, found, "multi_label")
+        is_binary = all(number_or_nan(x) in (0, 1) for row in _rows(table, columns) for x in row)
+        if is_binary and ("*" in entry or len(entries) > 1):
+            indicators += [SlotColumns(_concept_name(x), (x,), "indicator") for x in columns]
+        else:
+            sets[re.sub(r"(?<=\D)[\s_]*\d+$", "", entry)] += columns
+    return indicators + [SlotColumns(name, tuple(found), "sets") for name, found in sets.items()]
+
+
+def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list[SlotColumns]:
+    """Returns the label, if the names of the unused columns point to one. Two are an error."""
+    outer, families = set(unused), collections.defaultdict[tuple[str, str], list[str]](list)
+    fields = [x for x in table.columns if x in table.nested and is_inside(x, outer)]
+    whole = set[str]()
+    for name in (*unused, *fields):
+        kind, stem = _family(table, name)
+        if kind and not is_inside(name, whole if name in table.nested else ()):
+            families[kind, stem].append(name)
+            whole |= {name} if kind == "single" else set()
+    numbers = collections.Counter(re.sub(r".*\D", "", name) for name in unused)
+    found, tallies = [], []
+    for (kind, _), columns in families.items():
+        # Beside `label_1` or `mood_1`, the column `annotator_1` says who voted.
+        is_beside = (number := re.search(r"\d+$", columns[0])) and numbers[number[0]] > 1
+        if kind in ("single", "annotators") or (kind == "people" and columns[1:] and not is_beside):
+            found.append(_by_annotator(table, LABEL, columns))
+        elif kind != "people" and len(classes := _without_total(columns)) > 1:
+            slot = SlotColumns(LABEL, classes, "shares" if kind == "shares" else "counts")
+            is_sure = kind != "tallies" or look_like_counts(_rows(table, classes))
+            (found if is_sure else tallies).append(slot)
+    found = [x for x in found if any(table.filled(name, 1) for name in x.columns)] or found[:1]
+    if not found and len(tallies) == 1 and outer <= {*tallies[0].columns, *_totals(unused)}:
+        return tallies
+    if found and found[0].form == "votes" and total:
+        # Further numbers that add up to the number of votes are counts, and the label their winner.
+        rest = [x for x in unused if x not in found[0].columns and _is_numeric(table, x)]
+        rows = (list(map(number_or_nan, row)) for row in _rows(table, [total, *rest]))
+        if len(rest) > 1 and all(n == sum(counts) for n, *counts in rows):
+            found.append(SlotColumns(LABEL, tuple(rest), "counts"))
+    if len(found) > 1:
+        raise NoLabelError(
+            f"{table.name} has more than one likely label: "
+            f"{with_samples(table, (x for slot in found for x in slot.columns))}. Choose with "
+            f"{' or '.join(slot.flag() for slot in found[:6])}, and name others in --concepts."
+        )
+    return found
+
+
+def _family(table: RawTable, name: str) -> tuple[str, str]:
+    """Returns the kind of family that a column's name belongs to, and what its members share."""
+    first_name = name if name in table.nested else original_name(name)
+    cells = table.filled(name, 20)
+    if any(isinstance(cell, list) and cell and isinstance(cell[0], dict) for cell in cells):
+        return "", ""  # A list of annotations is not the label, though one of its fields is.
+    parent, _, last = first_name.rpartition(".")
+    key = leaf(parent) if parent and last == "value" else column_key(last)
+    for kind, pattern in _FAMILIES:
+        if match := re.fullmatch(pattern, key):
+            # `label` and `label.1` are a label and its code, if only one of them holds numbers.
+            stem = f"{first_name} {_is_numeric(table, name)}" if kind == "single" else match[0]
+            return kind, match[1] if match.groups() and kind != "single" else stem
+    return "", ""
+
+
+def _by_annotator(table: RawTable, slot: str, columns: Sequence[str]) -> SlotColumns:
+    """Takes a column per annotator, unless `label_0, label_1` add up as counts of classes do."""
+    if len(columns) > 1 and look_like_counts(_rows(table, columns)):
+        raise _ratings_or_counts(table, SlotColumns(slot, tuple(columns), "counts"))
     return SlotColumns(slot, tuple(columns))
 
 
-def has_annotator_column(table: RawTable) -> bool:
-    """If so, each row is one annotator's, and no columns are one per annotator."""
-    return any(re.fullmatch("|".join(vocabulary.ANNOTATOR), column_key(n)) for n in table.columns)
-
-
-def ambiguous_columns(table: RawTable, slot: str, columns: Sequence[str]) -> CredalError:
-    """Lists the readings that the columns allow, each with its flag."""
-    readings = []
-    if not has_annotator_column(table):
-        readings.append(f"One per annotator: {SlotColumns(slot, tuple(columns)).flag(table)}.")
-    numbers = NumericSample.of(table, columns)
-    if numbers and numbers.is_whole:
-        counts = SlotColumns(slot, tuple(columns), "counts")
-        readings.append(f"A count per class: {counts.flag(table)}.")
-    concepts = flag("concepts", abbreviated(table, columns))
+def _ratings_or_counts(table: RawTable, counts: SlotColumns) -> CredalError:
+    ratings, shares = (dataclasses.replace(counts, form=form) for form in ("votes", "shares"))  # type: ignore[arg-type]
     return CredalError(
-        f"{table.name}: say what the columns {listed(columns, 8)} are. {' '.join(readings)} "
-        f"Separate questions, or multi-label: {concepts}. If none of these, choose with --label."
+        f"{table.name}: say what {with_samples(table, counts.columns)} are. One per annotator: "
+        f"{ratings.flag()}. A count per class: {counts.flag()}. Percentages: {shares.flag()}."
     )
 
 
-def class_names(columns: Sequence[str]) -> list[str]:
-    """Returns the columns' names without the words that all of them begin or end with."""
-    words = [re.split(r"([\s_:]+|\.(?!\d))", column) for column in columns]
+def unclear_label(table: RawTable, columns: Sequence[str]) -> CredalError:
+    return NoLabelError(
+        f"{table.name}: it is unclear which of these columns holds the label: "
+        f"{with_samples(table, columns)}. Name it, or one column per annotator, with --label. Use "
+        "--counts or --shares for a column per class, --multi_label for sets of labels, --concepts "
+        "for other questions, and --label=none if there is no label."
+    )
 
-    def n_shared(names: list[list[str]]) -> int:
-        """Counts whole words with their separators, leaving each name at least one."""
-        alike = [len({word.casefold() for word in same}) == 1 for same in zip(*names, strict=False)]
-        return [*alike[:-1], False].index(False) // 2 * 2
 
-    start = n_shared(words)
-    end = n_shared([name[start:][::-1] for name in words])
-    # `very_good` and `not_good` end alike, and that is part of their names.
-    affix = re.fullmatch(f"{vocabulary.COUNT}|{vocabulary.SHARE}|label", words[0][-1].casefold())
-    end = end if affix else 0
-    return ["".join(name[start : len(name) - end]) for name in words]
+def _rows(table: RawTable, columns: Sequence[str]) -> list[tuple[Cell, ...]]:
+    return list(zip(*(table.columns[name][:1000] for name in columns), strict=True))
+
+
+def _is_numeric(table: RawTable, column: str) -> bool:
+    return any(number_or_nan(cell) >= 0 for cell in table.filled(column, 100))
+
+
+def look_like_counts(rows: Sequence[Sequence[Cell]]) -> bool:
+    """Tells whether rows of numbers have one sum, as counts and shares do and ratings do not."""
+    full = [tuple(map(number_or_nan, row)) for row in rows if not any(map(is_blank, row))]
+    n_distinct, has_fractions = len(set(full)), any(x % 1 > 0 for row in full for x in row)
+    if have_one_sum([*rows, [1]]):
+        return n_distinct > 1 or has_fractions
+    return n_distinct > 1 and len(rows) >= FEWEST_ROWS and have_one_sum(rows)
+
+
+def _totals(columns: Sequence[str]) -> list[str]:
+    return [name for name in columns if "total" in column_key(name).split("_")]
+
+
+def _without_total(columns: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for name in columns if not _totals([name]))
+
+
+def with_voters(
+    table: RawTable, slot: SlotColumns, annotator: str | None, options: ReadOptions
+) -> SlotColumns:
+    """Pairs `votes.label` with `votes.annotator`, `label_2` with `annotator_2`, and so on."""
+    columns = slot.columns
+    if slot.form in ("counts", "shares"):
+        return dataclasses.replace(slot, voters=(annotator,))
+    if len(columns) == 1:
+        parent = columns[0].rpartition(".")[0]
+        beside = [
+            name
+            for name in table.columns
+            if (parent and name.rpartition(".")[0] == parent and name != columns[0])
+            and re.fullmatch(f"{_ANNOTATOR}|user(_id|name)?", leaf(name))
+        ]
+        lists = [
+            name
+            for name in (() if options.annotator else table.columns)
+            if name != columns[0] and re.fullmatch(vocabulary.ANNOTATORS, column_key(name))
+            if any(re.fullmatch(r"[^{]*[,;| \[][^{]*", str(x)[:99]) for x in table.filled(name, 99))
+        ]
+        return dataclasses.replace(slot, voters=((*beside, annotator or [*lists, None][0])[0],))
+    people = [
+        name
+        for name in table.columns
+        if re.fullmatch(rf"({_ANNOTATOR})_?\d*", column_key(original_name(name)))
+    ]
+    if len(people) == len(columns) and not set(people) & set(columns):
+        pairs = dict(
+            zip(*(sorted(x, key=lambda n: (len(n), n)) for x in (columns, people)), strict=True)
+        )
+        return dataclasses.replace(slot, voters=tuple(map(pairs.get, columns)))
+    if annotator:
+        raise CredalError(
+            f"{table.name}: each row is one annotator's, so {listed(columns, 4)} are separate "
+            "questions. Choose one with --label and name the others in --concepts, or pass "
+            f"--annotator={NONE}."
+        )
+    return dataclasses.replace(slot, voters=(None,) * len(columns))

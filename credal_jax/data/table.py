@@ -1,5 +1,6 @@
 """The vote table: the one form in which the rest of the package sees data."""
 
+import collections
 import dataclasses
 import hashlib
 import re
@@ -11,7 +12,6 @@ from jaxtyping import Bool, Float, Int
 
 from credal_jax.data.names import SPLITS, class_key, column_key, listed, split_name
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.summary import describe_items, describe_slot
 from credal_jax.errors import CredalError, printable
 
 LABEL = "label"
@@ -29,6 +29,7 @@ _LITERALS = {
 }
 
 Text = str | tuple[str, str]
+Content = Text | Float[np.ndarray, " width"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,20 +57,34 @@ def class_mask(slots: Sequence[Slot]) -> Bool[np.ndarray, "slots classes"]:
 
 
 def has_label(slots: Sequence[Slot]) -> bool:
-    """The label, where there is one, is the first slot."""
+    """Tells whether there is a label, which is then the first slot."""
     return bool(slots) and slots[0].name == LABEL
 
 
 def leading(votes: Float[np.ndarray, "*batch classes"]) -> Bool[np.ndarray, "*batch classes"]:
-    """Marks the classes with the most votes. A prediction of any of them is right."""
+    """Marks the classes with the most votes."""
     return (votes == votes.max(-1, keepdims=True)) & (votes > 0)
 
 
 def shows_ambiguity(
     votes: Float[np.ndarray, "*batch classes"], exact: Bool[np.ndarray, "*batch"]
 ) -> Bool[np.ndarray, "*batch"]:
-    """One vote gives a label, but says nothing about disagreement."""
+    """Marks the items with two votes or more, or with given probabilities."""
     return exact | (votes.sum(-1) > 1.5)
+
+
+def identity(content: Content) -> bytes:
+    """Returns bytes that are the same for two texts that differ only in spacing."""
+    if isinstance(content, np.ndarray):
+        return content.tobytes()
+    if isinstance(content, str):
+        return " ".join(content.split()).encode()
+    return "\0".join(" ".join(part.split()) for part in content).encode()
+
+
+def content_digest(content: Content) -> str:
+    """Returns the group of an item that names none, so that copies of a text stay together."""
+    return hashlib.blake2b(identity(content), digest_size=8).hexdigest()
 
 
 def group_draws(groups: Sequence[str], purpose: str) -> Float[np.ndarray, " items"]:
@@ -85,18 +100,19 @@ class VoteTable:
     Attributes:
       ids: Each item's id, or its position where the file has none.
       texts: Each item's text or pair of texts; None if `features` stand in for them.
-      features: Each item's given vector, or None. It is empty where rows have only `predicted`.
+      features: Each item's given vector, or None. It is empty where rows have no text either.
       groups: Items of one group stay together in splits, folds and bootstraps.
       splits: `"train"`, `"validation"` or `"test"` for each item, or `""` where none was given.
       meta: What passes through to each item's prediction.
-      annotators: For each item, slot and named annotator, the vote as it was written. A set of
+      annotators: For each item, slot and named annotator, the vote before any `mapping`. A set of
         labels is under its column's name, joined by commas.
       slots: The label, if there is one, then the concepts. Each has a `name`, its `classes` in the
         order of the arrays, and a `mapping`: pairs of a label in the file and its declared class.
       votes: A count for each item, slot and class, padded with zeros. A slot with no votes is
         missing.
       exact: For each item and slot, whether `votes` holds given probabilities and not counts.
-      options: Has an attribute for each column keyword of `read_votes`, with the value given.
+      options: Has an attribute for each column keyword of `read_votes`, with the value given,
+        or else the columns that were found for the text, the features and the label.
       notes: What the reader decided or left out.
     """
 
@@ -117,8 +133,6 @@ class VoteTable:
     _relabels: bool = False
     # "int", "bool", "float" or "str". Every class of the label converts to this type.
     _label_type: str = "str"
-    # The reader's warnings, until they have been issued.
-    _guesses: tuple[str, ...] = ()
     options: ReadOptions = dataclasses.field(default_factory=ReadOptions)
     notes: tuple[str, ...] = ()
 
@@ -129,17 +143,24 @@ class VoteTable:
         return f"VoteTable({len(self)} items; slots: {listed(s.name for s in self.slots)})"
 
     def __str__(self) -> str:
-        lines = [*self.notes]
-        lines += describe_items(self.splits, self.groups, self.annotators, self.texts or ())
+        splits = collections.Counter(self.splits).items()
+        by_split = ", ".join(f"{count} {split or 'no split'}" for split, count in splits)
+        lines = [*self.notes, f"{len(self)} items ({by_split}) in {len(set(self.groups))} groups"]
+        if people := {who for item in self.annotators for cast in item.values() for who in cast}:
+            lines[-1] += f"; {len(people)} annotators"
+        texts = [x for x in self.texts or () if (x if isinstance(x, str) else "".join(x)).strip()]
+        counts = {
+            "have no text": len(self) - len(texts) if self.texts or self._is_bare else 0,
+            "repeat an earlier text": len(texts) - len(set(texts)),
+            "have no votes": (~self.annotated.any(-1)).sum() if self.slots else 0,
+        }
+        lines += [f"{count} items {fact}" for fact, count in counts.items() if count]
         if not self.slots:
             lines.append("No votes. To fit a model, name their column with --label or --concepts.")
         elif not has_label(self.slots):
             lines.append("There are concepts, and no label. If a column holds one, use --label.")
-        if self.slots and (unanswered := (~self.annotated.any(-1)).sum()):
-            lines.append(f"{unanswered} items have no votes")
         for index, (slot, rows) in enumerate(zip(self.slots, self.annotated.T, strict=True)):
-            votes = self.votes[rows, index].astype(float)
-            lines += describe_slot(slot.name, slot.classes, votes, self.exact[rows, index])
+            lines += _describe(slot, self.votes[rows, index].astype(float), self.exact[rows, index])
         return printable("\n".join(lines))
 
     @property
@@ -151,7 +172,7 @@ class VoteTable:
 
     @property
     def _is_bare(self) -> bool:
-        """Whether the rows have a model's predictions, and neither texts nor features."""
+        """Whether the rows have neither texts nor features."""
         return self.features is not None and not self.features.shape[1]
 
     @property
@@ -190,20 +211,47 @@ class VoteTable:
         return self.take(np.array([split == wanted for split in self.splits], bool))
 
 
+def _describe(
+    slot: Slot, votes: Float[np.ndarray, "items classes"], exact: Bool[np.ndarray, " items"]
+) -> list[str]:
+    """Gives the votes per item, the agreement and the class shares of a slot's annotated items."""
+    totals, facts = votes.sum(-1), [f"{len(votes)} items"]
+    if len(counted := totals[~exact]):
+        low, high = f"{counted.min():g}", f"{counted.max():g}"
+        spread = low if low == high else f"{low} to {high} (mean {counted.mean():.1f})"
+        facts.append(f"votes per item {spread}")
+    if exact.any():
+        facts.append(f"{exact.sum()} with exact shares")
+    if (several := ~exact & (totals > 1.5)).any():
+        pairs = (votes * (votes - 1)).sum(-1)[several] / (totals * (totals - 1))[several]
+        n_tied = (leading(votes).sum(-1) > 1).sum()
+        facts += [f"pairs of annotators agree {pairs.mean():.0%}", f"{n_tied} tied"]
+    shares = zip(slot.classes[:20], votes.sum(0) / max(totals.sum(), 1e-9), strict=False)
+    shown = ", ".join(f"{label} {share:.1%}" for label, share in shares)
+    more = f" and {len(slot.classes) - 20} more" if len(slot.classes) > 20 else ""
+    return [f"{slot.name}: {'; '.join(facts)}", f"  {len(slot.classes)} classes: {shown}{more}"]
+
+
 def regroup_classes(table: VoteTable, slots: Sequence[Slot]) -> VoteTable:
     """Moves the table's votes under other slots, matched by name, through their mappings.
 
-    A label that a slot does not know becomes a further class at its end.
+    A label that a slot does not know becomes a further class at its end. A label of a set that the
+    table never mentions gets a "no" from each annotator who gave a set.
     """
-    found = {column_key(slot.name): index for index, slot in enumerate(table.slots)}
+    # Label Studio's interface has a name's control characters escaped, and so have its answers.
+    found = {column_key(printable(slot.name)): index for index, slot in enumerate(table.slots)}
     grown, blocks, queued = [], [], bool(table.is_queued.all())
     exact = np.zeros((len(table), len(slots)), bool)
+    n_asked = table.votes[:, [slot.in_set for slot in table.slots]].sum(-1)
+    is_one_set = n_asked.size and not queued and (n_asked == n_asked[:, :1]).all()
     for position, slot in enumerate(slots):
-        index = found.get(column_key(slot.name))
+        index = found.get(column_key(printable(slot.name)))
         block = {name: np.zeros(len(table), np.float32) for name in slot.classes}
         if index is not None:
             exact[:, position] = table.exact[:, index]
             _add_mapped(table.slots[index], table.votes[:, index], slot, block, queued)
+        elif slot.in_set and is_one_set:
+            block[slot.classes[0]] += n_asked[:, 0]
         grown.append(dataclasses.replace(slot, classes=tuple(block)))
         blocks.append(block)
     votes = np.zeros((len(table), *class_mask(grown).shape), np.float32)
@@ -235,6 +283,7 @@ def _add_mapped(
     queued: bool,
 ) -> None:
     becomes: dict[str, str | None] = {class_key(name): name for name in target.classes}
+    becomes = {class_key(printable(name)): name for name in target.classes} | becomes
     # A file may hold the mapped classes already, and one of them may share a raw label's name.
     present = {class_key(name) for k, name in enumerate(source.classes) if votes[:, k].any()}
     raw = {class_key(label): name for label, name in target.mapping}
@@ -242,6 +291,8 @@ def _add_mapped(
     if not applied and (present <= raw.keys() or not present <= becomes.keys()):
         # A queue is labelled with the classes themselves.
         becomes = raw | becomes if queued else becomes | raw
+    if source.in_set and becomes.keys() in ({"0", "1"}, {"false", "true"}):
+        becomes = dict(zip(BINARY, target.classes, strict=True))  # As older models stored them.
     for k, label in enumerate(source.classes):
         name = becomes.get(class_key(label), label)
         if name is not None and votes[:, k].any():

@@ -16,7 +16,7 @@ import pytest
 from credal_jax.data import blocks, limits
 from credal_jax.data.blocks import item_blocks
 from credal_jax.data.given import as_table
-from credal_jax.data.io import writers
+from credal_jax.data import writers
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.prediction_files import write_rows
 from credal_jax.errors import CredalError
@@ -73,7 +73,7 @@ def both_ways(monkeypatch, recwarn):
         with monkeypatch.context() as patch:
             patch.setattr(blocks, "STREAM_BYTES", 0)
             patch.setattr(blocks, "_PART_ROWS", 3)
-            patch.setattr("credal_jax.data.io.text._BLOCK", 41)
+            patch.setattr("credal_jax.data.formats._BLOCK", 41)
             if streams:
                 patch.setattr(blocks, "as_table", None)
                 patch.setattr(limits, "FILE_BYTES", 1500)

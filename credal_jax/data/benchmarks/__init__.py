@@ -1,6 +1,5 @@
 """Public data sets by name."""
 
-import dataclasses
 import os
 from collections.abc import Callable
 
@@ -42,8 +41,7 @@ def load_benchmark(name: str, **options: str | int) -> VoteTable:
     if unknown := options.keys() - defaults.keys():
         known = listed(defaults) or "none"
         raise CredalError(f"{name} has no option {listed(unknown)}. Its options: {known}.")
-    table = load(**defaults | {key: str(value) for key, value in options.items()})
-    return dataclasses.replace(table, _guesses=())  # Its loader has made the choices.
+    return load(**defaults | {key: str(value) for key, value in options.items()})
 
 
 def is_benchmark(name: object) -> bool:

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from credal_jax.data.io.hub import load_from_hub
-from credal_jax.data.io.text import read_bytes
+from credal_jax.data.formats import read_bytes
+from credal_jax.data.sources import load_from_hub
 from credal_jax.errors import CredalError
 
 

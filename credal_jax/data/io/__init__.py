@@ -1,1 +1,0 @@
-"""Library calls that turn files and containers into a `RawTable`, and rows into files."""
