@@ -49,3 +49,23 @@ def test_texts_give_labels_in_their_own_type(reviews, tiny_encoder):
         model.predict(["Fine.", None])
     with pytest.raises(cj.CredalError, match="neither whole vote counts nor shares"):
         model.fit(texts, np.full((200, 3), 0.5))
+
+
+def test_columns_of_texts_are_checked_by_name(reviews, tiny_encoder):
+    frame = pd.DataFrame({"review": reviews.texts[:60], "reply": "Thank you."})
+    model = CredalClassifier(encoder=tiny_encoder, settings=SMALL).fit(frame, np.arange(60) % 2)
+    assert model.feature_names_in_.tolist() == ["review", "reply"]
+    with pytest.raises(ValueError, match="feature names should match"):
+        model.predict(frame[["reply", "review"]])
+
+
+def test_an_ordered_categorical_gives_the_scale_and_bare_words_are_refused(table):
+    levels, X = ["low", "medium", "high"], table.features[:300]
+    words = np.array(levels)[np.digitize(X[:, 0], [-0.5, 0.5])]
+    model = CredalClassifier(settings=SMALL | {"ordered": True})
+    for y in (words, pd.get_dummies(words)):
+        with pytest.raises(cj.CredalError, match="order of the label is not known"):
+            model.fit(X, y)
+    model.fit(X, pd.Series(pd.Categorical(words, levels, ordered=True)))
+    assert model.model_.slots[0].classes == tuple(levels)
+    assert model.score(X, words) > 0.7

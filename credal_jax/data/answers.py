@@ -364,10 +364,10 @@ def _check_containers(table: RawTable, slot: SlotColumns, column: str, values: l
             )
         return
     if look_like_counts(lists):
-        counts, shares = (SlotColumns(slot.slot, (column,), x).flag() for x in ("counts", "shares"))  # type: ignore[arg-type]
+        counts = SlotColumns(slot.slot, (column,), "counts").flag()
         raise CredalError(
             f"{table.name}, column {column!r}: lists such as {quoted(lists[0])} all have one sum. "
-            f"For a number per class, pass {counts} or {shares}; for votes, --separator=','."
+            f"For a number per class, pass {counts} (or --shares); for votes, --separator=','."
         )
     if len(lists) >= (1 if table.annotator else FEWEST_ROWS) and not repeats:
         table.warnings.append(

@@ -71,7 +71,7 @@ def count_votes(
         tidy = source.form != "sets" and column_key(source.name) not in map(column_key, declared)
         known = BINARY if source.form == "indicator" else source.classes
         classes, becomes, remarks = find_classes(
-            source.name, spellings, known, np.count_nonzero(weight), tidy
+            source.name, spellings, known, int(np.count_nonzero(weight)), tidy
         )
         _check_size(len(items), 1, len(classes))
         # The last column takes the votes that are dropped, or the annotators who were asked.
@@ -140,6 +140,6 @@ def _name_annotators(
     columns = (memoryview(x[entries]) for x in (long.item, long.annotator, long.label))
     for item, annotator, label in zip(*columns, strict=True):
         if (vote := classes[label]) is not None:
-            cast = table.annotators[item].setdefault(slot.name, {})  # type: ignore[attr-defined]
+            cast = table.annotators[item].setdefault(slot.name, {})
             name = long.annotators[annotator]
             cast[name] = f"{cast[name]},{vote}" if cast.get(name) else vote

@@ -354,6 +354,7 @@ def _chosen_worksheets(
         (table,) = tables_of_grid(f"{name} [{title}]", grids[title], "", options)
         table.split = split_name(title) or "" if len(titles) > 1 else ""
         if title == titles[0] and (skipped := [other for other in grids if other not in titles]):
-            remarks = table.notes if options.sheet else table.warnings
-            remarks.append(f"worksheets not read: {listed(skipped)} (see --sheet)")
+            note = f"worksheets not read: {listed(skipped)}"
+            table.notes += [note] if options.sheet else []
+            table.warnings += [] if options.sheet else [f"{note}. Choose with --sheet."]
         yield table

@@ -133,7 +133,7 @@ def _slot(table: RawTable, slot: str, patterns: Sequence[str]) -> SlotColumns:
         counts = SlotColumns(slot, _without_total(members), "counts")
         rows = _rows(table, counts.columns)
         if not have_one_sum(rows) or have_one_sum([*rows, [100]]):  # They may be percentages.
-            raise _ratings_or_counts(table, counts)
+            raise _ratings_or_counts(table, slot, counts.columns)
         return counts
     option = "label" if slot == LABEL else "concepts"
     return SlotColumns(slot, tuple(members or required(table, patterns, option)))
@@ -172,7 +172,7 @@ def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list
             families[kind, stem].append(name)
             whole |= {name} if kind == "single" else set()
     numbers = collections.Counter(re.sub(r".*\D", "", name) for name in unused)
-    found, tallies = [], []
+    found, tallies = list[SlotColumns](), list[SlotColumns]()
     for (kind, _), columns in families.items():
         # Beside `label_1` or `mood_1`, the column `annotator_1` says who voted.
         is_beside = (number := re.search(r"\d+$", columns[0])) and numbers[number[0]] > 1
@@ -219,15 +219,15 @@ def _family(table: RawTable, name: str) -> tuple[str, str]:
 def _by_annotator(table: RawTable, slot: str, columns: Sequence[str]) -> SlotColumns:
     """Takes a column per annotator, unless `label_0, label_1` add up as counts of classes do."""
     if len(columns) > 1 and look_like_counts(_rows(table, columns)):
-        raise _ratings_or_counts(table, SlotColumns(slot, tuple(columns), "counts"))
+        raise _ratings_or_counts(table, slot, columns)
     return SlotColumns(slot, tuple(columns))
 
 
-def _ratings_or_counts(table: RawTable, counts: SlotColumns) -> CredalError:
-    ratings, shares = (dataclasses.replace(counts, form=form) for form in ("votes", "shares"))  # type: ignore[arg-type]
+def _ratings_or_counts(table: RawTable, slot: str, columns: Sequence[str]) -> CredalError:
     return CredalError(
-        f"{table.name}: say what {with_samples(table, counts.columns)} are. One per annotator: "
-        f"{ratings.flag()}. A count per class: {counts.flag()}. Percentages: {shares.flag()}."
+        f"{table.name}: say what {with_samples(table, columns)} are. One per annotator: "
+        f"{SlotColumns(slot, tuple(columns)).flag()}. A count per class: "
+        f"{SlotColumns(slot, tuple(columns), 'counts').flag()}. For percentages, use --shares."
     )
 
 

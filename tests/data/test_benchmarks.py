@@ -10,7 +10,7 @@ import credal_jax as cj
 from credal_jax.cli.main import main
 from credal_jax.data.benchmarks.goemotions import EMOTIONS
 from credal_jax.data.benchmarks.questions import load_questions
-from tests.support import SMALL_FLAGS, counts, needs_data, quietly
+from tests.support import SMALL_FLAGS, counts, needs_data
 
 ASPECTS = ["food", "service", "ambiance", "noise"]
 
@@ -25,6 +25,7 @@ def official():
         }
 
 
+@pytest.mark.slow
 def test_cebab_has_its_published_sizes(official):
     table = cj.load_benchmark("cebab")
     assert [len(table.split(name)) for name in ("train", "dev", "test")] == [11_728, 1673, 1689]
@@ -39,6 +40,7 @@ def test_cebab_has_its_published_sizes(official):
         cj.load_benchmark("cebab", train="other")
 
 
+@pytest.mark.slow
 def test_cebab_with_mappings_as_text_as_on_the_hub(official, monkeypatch):
     expected = cj.load_benchmark("cebab:train=exclusive:classes=5")
     hub = {
@@ -52,6 +54,8 @@ def test_cebab_with_mappings_as_text_as_on_the_hub(official, monkeypatch):
     assert (table.votes == expected.votes).all()
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*are in both train and")
 def test_cebab_in_long_wide_and_count_form_has_the_same_votes(tmp_path):
     needs_data("cebab", "CEBaB-v1.1.zip")
     table = cj.load_benchmark("cebab")
@@ -76,11 +80,12 @@ def test_cebab_in_long_wide_and_count_form_has_the_same_votes(tmp_path):
         )
     for rows in (long, wide, counted):
         pd.DataFrame(rows).to_csv(tmp_path / "cebab.csv", index=False)
-        again = quietly(cj.read_votes, tmp_path / "cebab.csv", concepts=ASPECTS)
+        again = cj.read_votes(tmp_path / "cebab.csv", concepts=ASPECTS)
         assert again.ids == table.ids
         assert {name: counts(again, name) for name in by_slot} == by_slot
 
 
+@pytest.mark.slow
 def test_hatexplain_goes_through_fit_as_any_file_would(tiny_encoder, tmp_path, capsys):
     path = needs_data("hatexplain", "votes.csv.gz")
     flags = [
@@ -126,6 +131,7 @@ def test_hatexplains_official_files(tmp_path, monkeypatch):
         cj.load_benchmark("hatexplain")
 
 
+@pytest.mark.slow
 def test_goemotions_has_its_published_sizes_and_disagreement_only_from_raters():
     names = needs_data("goemotions", "labels.txt").read_text().split()
     table = cj.load_benchmark("goemotions")
@@ -173,6 +179,7 @@ def test_the_starred_questions_from_the_hub(name, tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.slow
 def test_protoqa():
     needs_data("protoqa", "dev.scraped.jsonl")
     questions = load_questions("protoqa")

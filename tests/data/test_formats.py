@@ -154,7 +154,7 @@ BROKEN = {
     "header.csv": ("text,label\n", "no rows of data"),
     "short.csv": ("id,text,label\n1,a,b\n2,c", "looks cut off: line 3"),
     "open.csv": ('text,label\na,b\n"c,d', "line 3 opens a quote"),
-    "long.csv": ("text,label\na,b\nc,d,e\nf,g", "line 3 has 3 cells"),
+    "long.csv": ("text,label\na,b\nc,d,e\nf,g", "line 3 has more cells"),
     "twice.csv": ("text,label,Label\na,b,c", "two columns named"),
     "headless.csv": ("Nice place,good\nAwful,bad", "no column of texts"),
     "cut.jsonl": ('{"text": "a"}\n{"text": "b', "line 2 is cut off"),

@@ -6,8 +6,8 @@ from datasets import ClassLabel, Dataset, Features, List, Value
 
 import credal_jax as cj
 from credal_jax.data.blocks import item_blocks
-from credal_jax.data.sources import load_from_hub
 from credal_jax.data.options import ReadOptions
+from credal_jax.data.sources import load_from_hub
 from tests.support import counts
 
 MOOD = ClassLabel(names=["bad", "good"])

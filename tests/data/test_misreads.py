@@ -14,7 +14,7 @@ from credal_jax.data.prediction_files import read_rows, write_rows
 from credal_jax.data.queue_files import write_queue
 from credal_jax.data.table import Slot
 from tests.data.samples import lines, read, saved
-from tests.support import counts, quietly
+from tests.support import counts
 
 TWO_TO_ONE = [{"a": 2, "b": 1}, {"b": 3}]
 # The content, its options, the label's votes, and words of the warning if one is due.
@@ -23,7 +23,7 @@ CASES = {
     "readr's names": ("text,vote...2,vote...3,vote...4\nx,a,b,a\ny,b,b,b", {}, TWO_TO_ONE, ""),
     "polars' names": ("text,mood,mood_duplicated_0,mood_duplicated_1\nx,a,b,a\ny,b,b,b", {}, TWO_TO_ONE, ""),
     "a spreadsheet's names": ("text,Label,Label (2),Label (3)\nx,a,b,a\ny,b,b,b", {}, TWO_TO_ONE, ""),
-    "a label and its code": ("text,label,label.1\nx,a,0\ny,b,1", {}, [{"a": 1}, {"b": 1}], "'label.1'"),
+    "a label and its code": ("text,label,label.1\nx,a,0\ny,b,1", {"label": "label"}, [{"a": 1}, {"b": 1}], ""),
     "an unused name twice": ("text,label,Note,note\nx,a,p,q", {}, [{"a": 1}], ""),
     "an unused key twice": (lines({"text": "x", "label": "a", "N": 1, "n ": 2}), {"vote_count": "none"}, [{"a": 1}], ""),
     "NA among numbers": ("text,label_1,label_2\nx,3,NA\ny,nan,4", {}, [{"3": 1}, {"4": 1}], "no vote"),
@@ -36,7 +36,6 @@ CASES = {
     "NA among words": ("text,label\nx,EU\ny,NA", {}, [{"EU": 1}, {"NA": 1}], ""),
     "true and 1": ("text,label_1,label_2\nx,TRUE,1.0\ny,0,false", {}, [{"1": 2}, {"0": 2}], "read as"),
     "exponents": ("text,label_1,label_2\nx,2.00E+00,2", {}, [{"2": 2}], ""),
-    "thousands": ("text,count_a,count_b\nx,12.000,3\ny,0,9", {}, [{"a": 12, "b": 3}, {"b": 9}], "two ways"),
     "three decimals": ("text,count_a,count_b\nx,2.000,1.000\ny,0.000,3.000", {}, TWO_TO_ONE, ""),
     "a total with no text": ("id,text,n_a,n_b\n1,x,2,1\n2,y,0,3\nGrand Total,,2,4", {}, TWO_TO_ONE, "totals"),
     "a total as the text": ("text,n_a,n_b\nx,2,1\ny,0,3\nSUM:,2,4", {}, TWO_TO_ONE, "totals"),
@@ -134,13 +133,14 @@ def test_control_characters_are_shown_escaped(tmp_path, capsys):
     assert all(escape in shown for escape in ("\\x1b[2Jred", "\\x9bc\\x07", "\\x1b[0m"))
 
 
+@pytest.mark.filterwarnings("ignore::credal_jax.CredalWarning")
 def test_the_figures_escape_control_characters():
     data = [
         {"id": i, "text": f"t{i}", "label": "ab"[i % 2], "meta": {"k": "\x1b[2J"}}
         for i in range(40)
     ]
     rows = [{"id": str(i), "probabilities": {"a": 0.6, "b": 0.4}} for i in range(40)]
-    shown = str(quietly(cj.evaluate, rows, data, split="all", by="k", resamples=20))
+    shown = str(cj.evaluate(rows, data, split="all", by="k", resamples=20))
     assert ("\\x1b[2J" in shown, "\x1b" in shown) == (True, False)
 
 

@@ -1,4 +1,9 @@
+import warnings
+
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import stats
 
@@ -6,12 +11,14 @@ import credal_jax as cj
 from credal_jax.cli import flags
 from credal_jax.cli.main import main
 from credal_jax.data.scales import describe_scales, in_order, scales_of, spread, within
-from tests.support import counts, quietly
+from tests.support import counts
 
 
 def table_of(labels, classes=None):
     rows = [{"text": f"t{i}", "label": label} for i, label in enumerate(labels.split())]
-    return quietly(cj.read_votes, rows, classes=classes)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "In label, 'n/a' stayed a class")
+        return cj.read_votes(rows, classes=classes)
 
 
 @pytest.mark.filterwarnings("error")
@@ -45,6 +52,7 @@ def test_no_answer_is_left_out_and_a_code_for_it_is_questioned():
             assert code in in_order(table_of(f"1 2 3 {code}"), ["label"]).slots[0].classes
 
 
+@pytest.mark.filterwarnings("ignore:.*is not on the scale")
 @pytest.mark.parametrize(
     ("labels", "settings", "message"),
     [
@@ -58,7 +66,7 @@ def test_no_answer_is_left_out_and_a_code_for_it_is_questioned():
 )
 def test_a_fit_is_refused_before_it_needs_an_encoder(labels, settings, message):
     with pytest.raises(cj.CredalError, match=message):
-        quietly(cj.fit, table_of(labels), encoder="/none", **settings)
+        cj.fit(table_of(labels), encoder="/none", **settings)
 
 
 def test_the_flag_takes_names_or_none(tmp_path, capsys):
@@ -87,3 +95,27 @@ def test_spread_is_the_mean_entropy_of_the_side_of_a_cut():
 
 def test_a_tolerance_survives_rounding():
     assert within([0.1, 0.3, 0.4], 0.1)[1].tolist() == [False, True, True]
+
+
+LEVELS, GIVEN, TEXTS = ["low", "medium", "high"], ["high", "low"], ["x", "y"]
+
+
+@pytest.mark.parametrize(
+    ("frame", "column"),
+    [
+        (pd.DataFrame, pd.Categorical(GIVEN, LEVELS, ordered=True)),
+        (pl.DataFrame, pl.Series(GIVEN, dtype=pl.Enum(LEVELS))),
+        (pa.table, pa.DictionaryArray.from_arrays([2, 0], LEVELS, ordered=True)),
+    ],
+)
+def test_an_ordered_categorical_gives_the_order(frame, column):
+    columns = {"text": TEXTS, "label": column}
+    for source in (columns, frame(columns)):
+        table = in_order(cj.read_votes(source), ["label"])
+        assert (table.slots[0].classes, counts(table)) == (tuple(LEVELS), [{"high": 1}, {"low": 1}])
+
+
+def test_an_unordered_categorical_gives_none():
+    table = cj.read_votes(pd.DataFrame({"text": TEXTS, "label": pd.Categorical(GIVEN, LEVELS)}))
+    with pytest.raises(cj.CredalError, match="order of label is not known"):
+        in_order(table, ["label"])

@@ -7,7 +7,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.data.given import as_table
-from tests.support import counts, quietly, write_lines
+from tests.support import counts, write_lines
 
 EXPECTED = [{"good": 2, "bad": 1}, {"bad": 1}, {"good": 3}]
 LAYOUTS = {
@@ -29,7 +29,7 @@ LAYOUTS = {
     "other counts": "text,like_count,reply_count,labels\nx,0,7,good|bad|good\ny,3,0,bad\nz,9,2,good|good|good",
     "counts": "text,count_good,count_bad\nx,2,1\ny,,1\nz,3,0",
     "counts, suffix": "text,good_votes,bad_votes\nx,2.0,1\ny,0,1\nz,3,0",
-    "counts, bare": "id,text,good,bad\n1,x,2,1\n2,y,0,1\n3,z,3,0",
+    "a sole column": "id,text,mood\n1,x,good;bad;good\n2,y,bad\n3,z,good;good;good",
     "commas": 'text,votes\nx,"good,bad, good"\ny,bad\nz,"good,good,good"',
     "bars": "text,labels\nx,good|bad|good\ny,bad\nz,good|good|good",
     "python lists": "text,label\nx,\"['good', 'bad', 'good']\"\ny,['bad']\nz,['good' 'good' 'good']",
@@ -119,28 +119,28 @@ def test_a_row_for_each_question(tmp_path):
     [
         ("text,label,sentiment\nx,a,b", "--label=label or --label=sentiment"),
         ("text,label,label_1,label_2\nx,a,a,b", "more than one likely label"),
-        ("text,mood,tone\nx,a,c\ny,b,d", "--label=mood or --label=tone"),
+        ("text,mood,tone\nx,a,c\ny,b,d", r"unclear .* 'mood' \('a'\), 'tone' \('c'\)"),
         (
             "text,label_food,label_service\nx,a,b",
-            "One per annotator: --label=label_food,label_service",
+            "unclear which",
         ),
-        ("text,joy,anger\nx,1,1\ny,0,1\nz,0,0", "multi-label: --concepts=joy,anger"),
-        ('text,label\nx,"joy,anger"\ny,joy\nz,anger', "--multi_label=label"),
+        ("text,joy,anger\nx,1,1\ny,0,1\nz,0,0", "unclear which"),
+        ('text,label\nx,"joy,anger"\ny,joy\nz,anger', "set of labels.*--multi_label"),
         (
             "text,label_0,label_1" + "\nx,3,0\ny,1,2" * 4,
             "A count per class: --counts=label_0,label_1",
         ),
-        ("text,ann,bo" + "\nx,4,\ny,,2\nz,5,3" * 4, "One per annotator: --label=ann,bo"),
+        ("text,ann,bo" + "\nx,4,\ny,,2\nz,5,3" * 4, "unclear which"),
         (
             "text,toxic,n_words,n_chars\nx,0,4,20\ny,1,9,50\nz,0,3,11",
-            "--counts=n_words,n_chars or --label=toxic",
+            "unclear which",
         ),
-        ("text,annotator_1,annotator_2,mood_1,mood_2\nx,ann,bo,a,b", "or --label=mood_1,mood_2"),
+        ("text,annotator_1,annotator_2,mood_1,mood_2\nx,ann,bo,a,b", "unclear which"),
         ("text,annotator,label_1,label_2\nx,ann,a,b", "separate questions"),
         ("id,text,label,count\n1,x,a,3\n1,x,b,2", "--vote_count=count"),
-        ('text,label\nx,"[0.6, 0.4]"', "--shares=label"),
+        ('text,label\nx,"[0.6, 0.4]"', "--counts=label .or --shares"),
         ("text,label" + '\nx,"[3, 0]"\ny,"[1, 2]"' * 4, "--counts=label"),
-        ("text,label,note\nx,a,\ny, but slow,b,\nz,a,", "line 3 has 4 cells"),
+        ("text,label,note\nx,a,\ny, but slow,b,\nz,a,", "line 3 has more cells"),
         ("text;label\nx;1,5\ny;2", "could be a decimal or two votes"),
         ("sentence,review,label\nx,y,a", "Choose one with --text"),
         ("id,text,label\n7,x,a\n7,y,a", "line 3: id '7' has another text at .*line 2"),
@@ -269,7 +269,7 @@ def test_classes_can_be_mapped_a_second_time():
 @pytest.mark.parametrize(
     ("content", "options", "expected"),
     [
-        ("text,e,n,c\nx,1,2,0\ny,0,0,3", {}, [{"e": 1, "n": 2}, {"c": 3}]),
+        ("text,e,n,c\nx,1,2,0\ny,0,0,3", {"counts": "e,n,c"}, [{"e": 1, "n": 2}, {"c": 3}]),
         ("text,count_-1,count_1\nx,1,2", {}, [{"-1": 1, "1": 2}]),
         ("text,n_very_good,n_not_good\nx,1,2", {}, [{"very_good": 1, "not_good": 2}]),
         ("id,text,label,count\n1,x,a,3\n1,x,b,2", {"vote_count": "count"}, [{"a": 3, "b": 2}]),
@@ -286,7 +286,7 @@ def test_rarer_layouts_and_their_flags(tmp_path, content, options, expected):
 
 
 def test_ratings_by_annotator_are_not_silently_counts():
-    rows = [{"text": str(i), "label": {"ann": 1 + i % 5, "bo": 2}} for i in range(10)]
+    rows = [{"text": str(i), "label": {"rater1": 1 + i % 5, "rater2": 2}} for i in range(10)]
     with pytest.warns(cj.CredalWarning, match="ratings by annotator"):
         cj.read_votes(rows)
     assert counts(cj.read_votes(rows, label="label.*"))[0] == {"1": 1, "2": 1}
@@ -330,7 +330,4 @@ def test_likely_mistakes_get_a_warning():
 
 def test_free_text_is_not_a_label():
     with pytest.raises(cj.CredalError, match="free text"):
-        quietly(
-            cj.read_votes,
-            [{"text": f"t{i}", "label": f"I think it is {i} stars"} for i in range(20)],
-        )
+        cj.read_votes([{"text": f"t{i}", "label": f"I think it is {i} stars"} for i in range(20)])

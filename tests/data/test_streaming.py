@@ -13,10 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from credal_jax.data import blocks, limits
+from credal_jax.data import blocks, limits, writers
 from credal_jax.data.blocks import item_blocks
 from credal_jax.data.given import as_table
-from credal_jax.data import writers
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.prediction_files import write_rows
 from credal_jax.errors import CredalError
@@ -86,7 +85,6 @@ def both_ways(monkeypatch, recwarn):
 
 SOUND = {
     "a.jsonl": as_lines(ROWS),
-    "indented.json": as_lines(ROWS, indent=2, ensure_ascii=False),
     "a.jsonl.gz": gzip.compress(as_lines(ROWS).encode()),
     "a.csv": as_csv(ROWS),
     "mac.csv": as_csv(BARE, lineterminator="\r"),
@@ -117,7 +115,7 @@ BROKEN = {
     "object.jsonl": (as_lines([*BARE, {"text": [1]}]), "line 41: the text is"),
     "width.jsonl": (as_lines([{"features": [1, 2]}] * 9 + [{"features": [1]}]), "line 10 has 1"),
     "short.csv": (as_csv(ROWS) + "41,a", "looks cut off"),
-    "long.csv": (as_csv(BARE) + "a,\nb\n", "line 42 has 2 cells"),
+    "long.csv": (as_csv(BARE) + "a,\nb\n", "line 42 has more cells"),
     "open.csv": (as_csv(BARE) + '"a', "line 42 opens a quote"),
     "nul.csv": (as_csv(BARE) + "\0", "line 42 holds a NUL"),
     "mixed.csv": ((as_csv(BARE) + "é\n" * 20).encode() + b"\xe9 a\n", "line 62 is not valid"),
@@ -168,6 +166,7 @@ def test_other_sources_are_read_whole(tmp_path, both_ways):
     for source in (
         ROWS,
         as_table(ROWS, votes=False),
+        saved(tmp_path, "indented.json", as_lines(ROWS, indent=2, ensure_ascii=False)),
         saved(tmp_path, "array.json", json.dumps(ROWS)),
         saved(tmp_path, "keyed.json", json.dumps(dict(enumerate(BARE)))),
         saved(tmp_path, "prodigy.jsonl", as_lines(tasks)),

@@ -10,7 +10,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.data.queue_files import label_config, write_queue
-from credal_jax.data.table import Slot
+from credal_jax.data.table import Slot, regroup_classes
 from tests.data.samples import lines, read
 from tests.support import counts, write_lines
 
@@ -53,7 +53,7 @@ def test_label_studio_with_several_questions_and_choices():
         annotation(3, True),
     ]
     tasks = [{"id": 1, "data": {"text": "x"}, "annotations": votes}]
-    with pytest.raises(cj.CredalError, match="--label=mood or --multi_label=topics"):
+    with pytest.raises(cj.CredalError, match=r"unclear.*'mood'.*'topics'"):
         cj.read_votes(tasks)
     table = cj.read_votes(tasks, label="mood", multi_label="topics")
     assert (counts(table), counts(table, "a")) == ([{"Good": 2}], [{"yes": 1, "no": 1}])
@@ -148,8 +148,8 @@ def test_prodigy_choices_and_spans():
     tasks = [
         prodigy(who, answer, options=options, accept=chosen) for who, answer, chosen in answers
     ]
-    with pytest.warns(cj.CredalWarning, match="1 accepted tasks chose nothing"):
-        assert counts(cj.read_votes(tasks)) == [{"A": 1, "B": 1}]
+    table = cj.read_votes(tasks)
+    assert (counts(table), "1 tasks chose nothing" in str(table)) == ([{"A": 1, "B": 1}], True)
     assert counts(cj.read_votes(tasks, multi_label="accept"), "A") == [{"yes": 1, "no": 2}]
     with pytest.raises(cj.CredalError, match=r"Prodigy.*spans"):
         cj.read_votes([prodigy("a", "accept", spans=[{"start": 0, "end": 1, "label": "X"}])])
@@ -189,7 +189,6 @@ def test_mturk_leaves_out_rejected_work(column, cell):
         },
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*answers to 'note'")
 def test_mturk_buttons_are_a_vote_for_the_one_that_is_on(answers):
     rows = [{"HITId": "H", "WorkerId": i, "Input.text": "x"} | answers(i > 0) for i in range(3)]
     assert counts(cj.read_votes(rows)) == [{"good": 2, "bad": 1}]
@@ -233,8 +232,8 @@ def test_doccano_has_a_file_for_each_annotator(tmp_path, form):
             for name, content in files.items():
                 archive.writestr(name, content)
         files = {"export.zip": (tmp_path / "export.zip").read_bytes()}
-    table, warned = read(tmp_path, files)
-    assert "--multi_label=label" in warned
+    table, _ = read(tmp_path, files)
+    assert table.options.multi_label == ("label",)
     assert table.annotators == [{"label": {"ann": "p,q", "bo": "q", "cy": ""}}]
     assert counts(table, "q") == [{"yes": 2, "no": 1}]
 
@@ -258,3 +257,47 @@ def test_argilla_counts_submitted_responses_alone():
     for rows in ([nested], [{"text": "x", "annotation": "a", "annotation_agent": "u"}]):
         with pytest.raises(cj.CredalError, match=r"Argilla.*flatten=True"):
             cj.read_votes(rows)
+
+
+def test_control_characters_in_names_go_through_label_studio(tmp_path):
+    slots = [Slot("label", ("\x1b[1mloud", "calm")), Slot("bell\x07", ("no", "yes"))]
+    table = labelled_in_label_studio([{"id": "a", "text": "x"}], slots, tmp_path / "queue.json")
+    table = regroup_classes(table, slots)
+    assert (table.slots, table.votes.tolist()) == (tuple(slots), [[[1, 0], [1, 0]]])
+
+
+def test_mturk_has_an_item_for_each_set_of_inputs():
+    hits = [("H1", "tea", "good"), ("H2", "cake", "bad"), ("H3", "tea", "good")]
+    rows = [
+        {
+            "HITId": hit,
+            "WorkerId": f"W{hit}",
+            "Input.text": "x",
+            "Input.dish": dish,
+            "Answer.a": vote,
+        }
+        for hit, dish, vote in hits
+    ]
+    assert counts(cj.read_votes(rows)) == [{"good": 2}, {"bad": 1}]
+
+
+def test_qualtrics_has_three_header_rows(tmp_path):
+    ids = '"{""ImportId"":""QID1""}","{""ImportId"":""QID2""}"'
+    content = f"Q1,Q2\nYour rating,Your comment\n{ids}\n4,x\n2,y"
+    table, warned = read(tmp_path, content, text="Q2")
+    assert (table.texts, counts(table), warned) == (["x", "y"], [{"4": 1}, {"2": 1}], "")
+
+
+def test_crowdflower_has_units_tainted_votes_and_labels_on_lines(tmp_path):
+    content = (
+        '_unit_id,_id,_tainted,_worker_id,text,tags\n7,1,false,a,x,"p, too\nq"\n'
+        "7,2,false,b,x,q\n7,3,true,c,x,r"
+    )
+    table, _ = read(tmp_path, content, multi_label="tags")
+    assert (table.ids, [slot.name for slot in table.slots]) == (["7"], ["p, too", "q"])
+    assert (counts(table, "p, too"), counts(table, "q")) == ([{"yes": 1, "no": 1}], [{"yes": 2}])
+
+
+def test_a_comment_does_not_hide_doccano(tmp_path):
+    table, _ = read(tmp_path, "id,text,label,Comments\n1,x,p#q,hard one\n2,y,r,")
+    assert [(slot.name, slot.in_set) for slot in table.slots] == [(x, True) for x in "pqr"]
