@@ -130,11 +130,13 @@ def _slot(table: RawTable, slot: str, patterns: Sequence[str]) -> SlotColumns:
     if len(numbered := [name for name in members if name[-1].isdigit()]) > 1:
         return _by_annotator(table, slot, numbered)
     if len(members) > 1 and all(_is_numeric(table, name) for name in members):
-        counts = SlotColumns(slot, _without_total(members), "counts")
-        rows = _rows(table, counts.columns)
-        if not have_one_sum(rows) or have_one_sum([*rows, [100]]):  # They may be percentages.
-            raise _ratings_or_counts(table, slot, counts.columns)
-        return counts
+        rows = _rows(table, classes := _without_total(members))
+        # Annotators who agree leave zeros beside one count, where their ratings would be equal.
+        numbers = ([number_or_nan(x) for x in row] for row in rows if not any(map(is_blank, row)))
+        are_counts = have_one_sum(rows) or any(sum(row) == max(row) > 1 for row in numbers)
+        if not are_counts or have_one_sum([*rows, [100]]):  # They may be percentages.
+            raise _ratings_or_counts(table, slot, classes)
+        return SlotColumns(slot, classes, "counts")
     option = "label" if slot == LABEL else "concepts"
     return SlotColumns(slot, tuple(members or required(table, patterns, option)))
 
