@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Shaped
 
 from credal_jax.auditing.annotator_model import AnnotatorModel, fit_annotators
 from credal_jax.auditing.assessment import Assessment, assess
@@ -77,7 +77,7 @@ def audit_slot(table: VoteTable, index: int, predicted: Probabilities | None) ->
     top = leading(counts)
     # Of a tie, the majority is taken to be drawn by lot.
     p_wrong = np.where(is_checked, 1 - np.sum(posterior * top, -1) / top.sum(-1).clip(1), np.nan)
-    verdicts = _item_verdicts(votes, assessment, posterior, p_wrong, top.sum(-1))
+    verdicts = _item_verdicts(votes, assessment, posterior, p_wrong, top)
     notes = limits(votes, assessment.beats_chance, predicted is not None)
     if n_exact := table.exact[:, index].sum():
         notes.append(f"{n_exact} items have probabilities and no votes, so they are not checked.")
@@ -91,14 +91,15 @@ def _item_verdicts(
     assessment: Assessment,
     posterior: Probabilities,
     p_wrong: Float[np.ndarray, " items"],
-    n_leading: Int[np.ndarray, " items"],
+    top: Bool[np.ndarray, "items classes"],
 ) -> Shaped[np.ndarray, " items"]:
     careful = votes.by_item(assessment.weights)
     most, total = careful.max(-1), careful.sum(-1)
     unsure = posterior.max(-1) < _SURE
     split = (total > 1.5) & ((most < _SPLIT_BELOW * total) | (unsure & (most < total)))
-    # A split item is called mislabelled only if its majority is very likely wrong.
-    mislabelled = (p_wrong > np.where(split, _SURE, 0.5)) & (n_leading == 1)
+    # Split votes are called mislabelled only if discounted annotators decided their majority.
+    overturned = ~(leading(careful) & top).any(-1)
+    mislabelled = (p_wrong > 0.5) & (top.sum(-1) == 1) & (~split | overturned)
     rules = {NOT_CHECKED: np.isnan(p_wrong), MISLABELLED: mislabelled, AMBIGUOUS: split}
     return np.select(list(rules.values()), list(rules), CLEAR)
 

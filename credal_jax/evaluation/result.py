@@ -221,15 +221,15 @@ def error_sources(result: Evaluation) -> str:
     model, annotators = (result[name].value for name in ("measured_reducible", "disagreement"))
     if model is None or annotators is None or model + annotators <= 0:
         return ""
-    if not (several := np.isfinite(result._details.entropy).sum()):
+    several, items = np.isfinite(result._details.entropy).sum(), result["disagreement"].n
+    if several < items / 2:
         return "With one vote an item, the model's error cannot be told from the annotators'."
     share = max(model, 0) / (max(model, 0) + annotators)
     advice = "More labelled items" if share > 0.5 else "Clearer guidelines, and not more labels,"
-    mixed = several < result["disagreement"].n
     return (
         f"Of the squared error against the votes, {share:.0%} is the model's own and "
         f"{1 - share:.0%} is the annotators' disagreement. {advice} would address the larger part."
-        + (" On items with one vote, all of it counts as the model's." if mixed else "")
+        + (" On items with one vote, all of it counts as the model's." if several < items else "")
     )
 
 

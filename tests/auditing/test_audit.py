@@ -45,7 +45,10 @@ def test_the_command_on_a_file_with_no_text(tmp_path, capsys):
     out = tmp_path / "audit"
     command = ["audit", write(tmp_path / "votes.csv", rows), f"--out={out}", "--encoder=/absent"]
     assert main(command) == 0
-    assert "label, 22 annotators. Reliable: 20; guesses: 1" in capsys.readouterr().out
+    assert (
+        "label, 22 annotators. Reliable: 20; too few to say: 1; guesses: 1."
+        in capsys.readouterr().out
+    )
     annotators, items = read(out / "annotators.csv"), read(out / "items.csv")
     assert (annotators[0]["annotator"], annotators[0]["verdict"]) == (f"'{HOSTILE}", "guesses")
     assert (annotators[-1]["votes"], annotators[-1]["verdict"]) == ("5", "too few to say")
@@ -53,7 +56,7 @@ def test_the_command_on_a_file_with_no_text(tmp_path, capsys):
     assert float(by_name["w1"]["leaning.toxic"]) < 0 < float(by_name["w20"]["leaning.toxic"])
     assert "says 'toxic' less often" in by_name["w1"]["verdict"]
     assert [row["id"] for row in items] == list(map(str, range(1500)))
-    assert {"clear", "ambiguous", "likely mislabelled"} == {row["verdict"] for row in items}
+    assert {"clear", "ambiguous"} <= {row["verdict"] for row in items}
     page = (out / "audit.html").read_text("utf-8")
     assert html.escape(HOSTILE) in page
     assert "<script" not in page
@@ -108,15 +111,19 @@ def test_given_predictions_check_the_labels(form):
     assert "<code>predicted</code>" in found._page()
 
 
-def test_a_majority_that_is_very_likely_wrong_is_called_so_although_the_votes_are_split():
-    votes, truth = careless_crowd(0, np.repeat([0.97, 0.55], 10))
+def test_a_majority_that_guessers_decided_is_mislabelled_although_the_others_are_split():
+    votes, truth = careless_crowd(0, np.repeat([0.8, 0], (12, 8)), each=9)
     rows = [
         {"task": item, "worker": f"W{who}", "label": int(label)}
         for item, who, label in zip(votes.items, votes.annotators, votes.labels, strict=True)
     ]
-    doubted = [row for row in cj.audit(rows).items if row["p_wrong"] > 0.8]
-    assert {row["verdict"] for row in doubted} == {"likely mislabelled"}
-    assert np.mean([int(row["majority"]) != truth[int(row["id"])] for row in doubted]) > 0.8
+    found = cj.audit(rows)
+    assert {row["annotator"] for row in found.annotators} == {f"W{who}" for who in range(20)}
+    careful = votes.by_item(np.repeat([1.0, 0], (12, 9)))
+    split = np.flatnonzero((careful.max(-1) == 3) & (careful.min(-1) == 2))
+    listed = [i for i in split if found.items[i]["verdict"] == "likely mislabelled"]
+    assert len(listed) >= 5
+    assert np.mean([int(found.items[i]["majority"]) != truth[i] for i in listed]) > 0.7
 
 
 def test_texts_are_encoded_and_the_page_is_framed_for_a_notebook(tiny_encoder):

@@ -1,5 +1,5 @@
 "use strict";
-// The table of examples. Users' text enters the page only as textContent.
+// The table of examples. Users' text enters the page only as text nodes.
 const PAGE = 25, OUTCOME = 4, ACTION = 5, FIRST_SCORE = 6;
 const part = (id) => document.getElementById(id);
 const rows = JSON.parse(part("rows").textContent);
@@ -19,7 +19,9 @@ function draw() {
     const line = body.insertRow();
     row.forEach((cell, column) => {
       const place = line.insertCell();
-      place.textContent = column < FIRST_SCORE ? cell : cell?.toFixed(3) ?? "";
+      const text = column < FIRST_SCORE ? cell : cell?.toFixed(3) ?? "";
+      // A long name may break after an underscore.
+      if (text) for (const piece of text.split(/(?<=_)/)) place.append(piece, document.createElement("wbr"));
       place.dataset.name = headings[column].textContent;
       if (column < OUTCOME) place.dir = "auto";
     });
