@@ -1,7 +1,7 @@
 """Draws the audit's plots: annotators' reliability and leaning, and the doubt about each item."""
 
-import functools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,25 +33,14 @@ _ITEMS = {
 
 def panels(audits: Sequence[SlotAudit]) -> list[Panel | None]:
     """Returns the plots of the first few slots."""
-    plots = {
-        "Reliability": (
-            _reliability,
-            "0 is guessing, and 1 is always right apart from any leaning. Bars are 95% intervals.",
-        ),
-        "Leaning": (
-            _leaning,
-            "Far from the dashed line and high up is strict or lenient. Low down is careless.",
-        ),
-        "Doubt about the majority": (_doubt, "A tie counts as a draw by lot."),
-    }
     return [
-        panel(
-            f"{audit.slot.name}: {title}" if len(audits) > 1 else title,
-            caption,
-            functools.partial(plot, audit),
+        panel(f"{one.slot.name}: " * (len(audits) > 1) + title, caption, partial(plot, one))
+        for one in audits[:_SLOTS_PLOTTED]
+        for plot, title, caption in (
+            (_reliability, "Reliability", "0 is guessing and 1 is perfect, with 95% intervals."),
+            (_leaning, "Leaning", "High and off the line is strict or lenient. Low is careless."),
+            (_doubt, "Doubt about the majority", "A tie counts as a draw by lot."),
         )
-        for audit in audits[:_SLOTS_PLOTTED]
-        for title, (plot, caption) in plots.items()
     ]
 
 

@@ -108,7 +108,7 @@ def _matched_rows(predictions: Any, table: VoteTable, wanted: Wanted) -> list[Ro
             "predictions must be output rows as mappings, a file of them, or a matrix of "
             "probabilities."
         )
-    ids, chosen = [as_text(row.get("id")).strip() for row in rows], np.flatnonzero(wanted)
+    ids, chosen = [as_text(row.get("id")).strip() for row in rows], np.flatnonzero(wanted).tolist()
     by_id, chosen_ids = dict(zip(ids, rows, strict=True)), [table.ids[i] for i in chosen]
     # Rows that are merely numbered from 0 go by position, unless those numbers are the items' ids.
     numbered = ids == [str(i) for i in range(len(rows))] and not by_id.keys() >= set(chosen_ids)

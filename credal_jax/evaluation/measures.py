@@ -39,7 +39,8 @@ def _why_absent(inputs: Mapping[str, PerItem]) -> str | None:
 
 def measure_of(statistic: Callable[..., float], where: Where = True, **inputs: PerItem) -> Measure:
     """Applies `statistic` to the named inputs. Inputs with an axis of slots are pooled over it."""
-    known, reason = np.isfinite([*inputs.values()]).all(0) & where, _why_absent(inputs)
+    known = np.asarray(np.isfinite([*inputs.values()]).all(0) & where)
+    reason = _why_absent(inputs)
 
     def measure(rows: Rows) -> tuple[float, int]:
         if reason:
@@ -84,7 +85,7 @@ def f1_of(tallies: Float[np.ndarray, "4 items classes"]) -> Measure:
     tallies, involved = np.ascontiguousarray(tallies), tallies.any((0, 2))
 
     def measure(rows: Rows) -> tuple[float, int]:
-        counts = np.bincount(rows, minlength=len(involved))
+        counts = np.bincount(rows, minlength=tallies.shape[1])
         recalled, true, correct, predicted = counts @ tallies
         if not (used := true + predicted > 0).any():
             raise metrics.UndefinedError("no item has or gets such a class")

@@ -18,6 +18,7 @@ from matplotlib.figure import Figure
 
 import credal_jax
 from credal_jax._runtime.notebook import prose
+from credal_jax.data.table import VoteTable
 
 # The browser draws the text, so that a class's name may be in any script.
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9.5, "text.usetex": False}
@@ -58,6 +59,15 @@ def percent(share: float) -> str:
 def count(number: float) -> str:
     """Formats a number of items, in which tied items count as fractions."""
     return f"{number:,.1f}".removesuffix(".0")
+
+
+def item_text(table: VoteTable, item: int) -> str:
+    text = "" if table.texts is None else table.texts[item]
+    return text if isinstance(text, str) else " ‖ ".join(text)
+
+
+def shortened(text: str, longest: int = 500) -> str:
+    return text if len(text) <= longest else f"{text[:longest]}…"
 
 
 def render(template: str, *, title: str, **values: object) -> str:

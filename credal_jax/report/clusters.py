@@ -12,7 +12,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.preprocessing import normalize
 
 from credal_jax.evaluation.alignment import Details
-from credal_jax.report.wording import item_text, shortened
+from credal_jax.report.builder import item_text, shortened
 
 _MOST_CLUSTERS, _EXAMPLES, _WORDS, _LONGEST_TEXT = 9, 3, 4, 160
 # The familiar texts that a cluster's words are compared with.

@@ -3,20 +3,32 @@
 import json
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax.data.prediction_files import check_suffix
-from credal_jax.data.table import LABEL
+from credal_jax.data.table import BINARY, LABEL
+from credal_jax.decisions.bounds import rate_interval
 from credal_jax.errors import CredalError
 from credal_jax.evaluation import result as figures
 from credal_jax.evaluation.alignment import Details, SlotEval
 from credal_jax.evaluation.result import Evaluation
-from credal_jax.report import builder, plots, wording
+from credal_jax.report import builder, plots
+from credal_jax.report.builder import count, percent
 from credal_jax.report.clusters import clusters
 
 _MOST_BYTES = 4_000_000  # of examples
+
+
+class ClassOutcome(NamedTuple):
+    """`caught` items are trusted and right, and `wrong` ones trusted and wrong."""
+
+    name: str
+    size: float
+    caught: float
+    wrong: float
 
 
 def write_report(
@@ -55,9 +67,9 @@ def write_report(
         result=result,
         figures=figures,
         plot=plot,
-        verdict=wording.verdict(result),
-        outcomes=wording.class_outcomes(result._details),
-        confusions=wording.confusions(result),
+        verdict=_verdict(result),
+        outcomes=_class_outcomes(result._details),
+        confusions=_confusions(result),
         clusters=clusters(result._details),
         examples=_examples(result._details),
     )
@@ -70,6 +82,66 @@ def check_report_target(path: str | os.PathLike[str], overwrite: bool) -> Path:
     check_suffix(path, (".html", ".htm"), "report")
     marks = b'<footer class="quiet">credal_jax ', b'<section id="examples">'
     return check_output(path, overwrite, lambda file: all(x in file.read_bytes() for x in marks))
+
+
+def _verdict(result: Evaluation) -> list[str]:
+    """Returns a headline and its sentences. A model that adds nothing is called so first."""
+    headline, automated = _automation(result)
+    if not (constant := result._constant):
+        return [headline, automated]
+    ours, theirs = (percent(1 - np.nanmean(x)) for x in (result._details.error, constant.error))
+    compared = (
+        f"Over all items it is right on {ours}, and always answering {constant.answer} would be "
+        f"right on {theirs}."
+    )
+    return (
+        [constant.warning, compared, automated]
+        if constant.warning
+        else [headline, automated, compared]
+    )
+
+
+def _automation(result: Evaluation) -> tuple[str, str]:
+    details, share, rate = result._details, result["trusted_share"], result["trusted_error"]
+    if share.value is None:
+        return "These predictions do not say which to trust.", ""
+    if not share.value:
+        return "Nothing can be automated.", "The model trusts none of these items."
+    trusted = details.action == "trust"
+    headline = f"{percent(share.value)} of the items can be automated"
+    counted = f"The model trusts {trusted.sum():,} of {result.items:,} items."
+    if rate.value is None or result._constant is None:
+        return f"{headline}.", f"{counted} None of them has votes to check it by."
+    checked = f"the {rate.n:,} with votes" if rate.n < trusted.sum() else "those"
+    errors, where = count(rate.value * rate.n), "" if LABEL in details.answers else " in some part"
+    # Even an evaluation without intervals must not state this rate as certain.
+    rows = trusted & np.isfinite(details.error)
+    low, high = rate_interval(details.error[rows], np.ones(rate.n), details.units[rows])
+    return (
+        f"{headline}, with {percent(rate.value)} errors among them.",
+        f"{counted} Of {checked}, {errors} {'is' if errors == '1' else 'are'} wrong{where} (95% "
+        f"interval: {percent(low)} to {percent(high)}). Always answering {result._constant.answer} "
+        f"would be wrong on {count(result._constant.error[rows].sum())} of them.",
+    )
+
+
+def _confusions(result: Evaluation) -> list[tuple[float, str, str]]:
+    """Returns the confusions, commonest first: the count, the true class and the predicted one."""
+    pairs = ((n, voted, said) for voted, row in result.confusion.items() for said, n in row.items())
+    return sorted((x for x in pairs if x[0] and x[1] != x[2]), key=lambda x: -x[0])
+
+
+def _class_outcomes(details: Details) -> list[ClassOutcome]:
+    """Counts each class's items, the least caught first; with no label, each concept's."""
+    found, trusted = [], details.action == "trust"
+    for name, slot in details.answers.items():
+        right, true = slot.tallies[:2]
+        counts = zip(true.sum(0), trusted @ right, trusted @ (true - right), strict=True)
+        titles = [x if name == LABEL else f"{name}: {x}" for x in slot.classes]
+        lines = [ClassOutcome(title, *own) for title, own in zip(titles, counts, strict=False)]
+        is_yes_or_no = name != LABEL and slot.classes == BINARY
+        found += [lines[1]._replace(name=name)] if is_yes_or_no else lines
+    return sorted((x for x in found if x.size), key=lambda x: (x.caught / x.size, -x.size))
 
 
 def _examples(details: Details) -> list[list[str | float | None]]:
@@ -96,10 +168,10 @@ def _example(details: Details, item: int) -> list[str | float | None]:
     predicted, votes = (", ".join(filter(None, side)) for side in zip(*parts, strict=True))
     if label.scale and np.isfinite(rating := label.predicted_rating[item]):
         predicted += f" (rating {rating:.2f})"
-    texts = details.table.ids[item], wording.item_text(details.table, item), predicted, votes
+    texts = details.table.ids[item], builder.item_text(details.table, item), predicted, votes
     scores = label.epistemic[item], label.aleatoric[item], label.risk[item]
     return [
-        *map(wording.shortened, texts),
+        *map(builder.shortened, texts),
         "" if np.isnan(error) else {0: "right", 1: "wrong"}.get(error, "tied"),
         str(details.action[item]),
         *(round(float(x), 3) if np.isfinite(x) else None for x in scores),

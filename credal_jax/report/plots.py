@@ -127,7 +127,7 @@ def disagreement(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     target = "spread" if any(slot.scale for slot in details.answers.values()) else "entropy"
     ax.set(xlabel="aleatoric, in nats", ylabel=f"{target} of the votes")
     figures = {"rho": result["rho_aleatoric_entropy"], "noise ceiling": result.ceilings["label"]}
-    words = (f"{name} {figure}" for name, figure in figures.items() if figure.value is not None)
+    words = (f"{name} {figure}" for name, figure in figures.items() if figure[0] is not None)
     ax.set_title("\n".join(words), loc="left", fontsize="medium")
     return ax
 

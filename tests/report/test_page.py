@@ -202,6 +202,7 @@ def test_a_notebook_shows_each_object_and_keeps_text_as_text(
         assert words in page.inner_text("body")
 
 
+@pytest.mark.slow
 def test_a_hundred_thousand_rows_stay_under_ten_megabytes(tmp_path):
     rows, items = made_up("ab", 100)
     light = [{k: row[k] for k in ("action", "epistemic", "aleatoric", "risk")} for row in rows]
