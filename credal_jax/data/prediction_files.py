@@ -160,9 +160,9 @@ def _flat_rows(path: Path) -> Iterator[Row]:
             yield from (_flatten(json.loads(line), "", {}) for line in file)
             return
         header = next(reader := csv.reader(file, strict=True))
-        for cells in reader:
-            row = dict(zip(header, cells, strict=True))
-            yield row if len(row) == len(header) else {}
+        if header and ("model_id" not in header or len(set(header)) < len(header)):
+            yield {}
+        yield from (dict(zip(header, cells, strict=True)) for cells in reader)
 
 
 def _is_unedited(row: Row) -> bool:
