@@ -150,7 +150,8 @@ def _priors(
     """Predicts each slot's votes without them, and returns notes on how that was done."""
     found: dict[int, Probabilities | None] = {}
     notes, filled = [], findings.has_content(table).sum()
-    if table._predicted and table.slots[slots[0]].name == LABEL:
+    is_predicted = any(cell is not None for cell in table._predicted or ())
+    if is_predicted and table.slots[slots[0]].name == LABEL:
         given = read_predicted(table, table.slots[0])
         logits = as_logits(given, given.are_logits)
         found[0] = tempered(logits, table.votes[:, 0, : logits.shape[1]])

@@ -11,8 +11,7 @@ from numpy.typing import ArrayLike
 from credal_jax.data.cells import label_of, unpacked
 from credal_jax.data.names import as_text, class_key, column_key, is_blank, listed, quoted
 from credal_jax.data.prediction_files import Row, read_rows, split_labels
-from credal_jax.data.rows import identity
-from credal_jax.data.table import BINARY, LABEL, VoteTable, has_label
+from credal_jax.data.table import BINARY, LABEL, VoteTable, has_label, identity
 from credal_jax.errors import CredalError
 
 # The fields of an output row that are read. Each is an attribute of `SlotEval`.
