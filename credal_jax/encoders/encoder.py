@@ -1,6 +1,7 @@
 """The frozen encoder, which turns texts into cached features, and `embed`."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import os
@@ -96,6 +97,7 @@ class Encoder:
         self._keeps_tokens = spec.states == "tokens"
         # The settings that `of` took from a sentence-transformers model, in place of defaults.
         self.own_settings: dict[str, int | str] = {}
+        self.sentence_encoder = spec.sentence_encoder and Encoder(spec.sentence_encoder, tokenizer)
 
     @classmethod
     def of(
@@ -133,28 +135,41 @@ class Encoder:
             )
         stated = {"max_length": own.max_length, "prefix": own.prefix}
         taken: Any = {name: value for name, value in stated.items() if value and name not in given}
-        tokenizer = source.tokenizer()
-        side = (tokenizer.truncation or {}).get("direction", "right")
+        config, tokenizer = dataclasses.replace(config, **taken), source.tokenizer()
+        side = source.settings("tokenizer_config.json").get("truncation_side")
+        side = side or (tokenizer.truncation or {}).get("direction")
         # The last layers are specialised to pre-training, so their states transfer worse.
         inner_layer = max(1, round(backbone.layers * 5 / 6))
         spec = EncoderSpec(
             name=source.name,
             revision=source.revision,
             digest=source.digest(),
-            max_length=min(taken.get("max_length", config.max_length), backbone.max_length),
+            max_length=min(config.max_length, backbone.max_length),
             layer=-config.tune_layers % backbone.layers if tuned else inner_layer,
             width=backbone.width,
             precision=config.precision,
             states=config.states,
-            prefix=taken.get("prefix", config.prefix),
+            prefix=config.prefix,
             pair_pooling=pooling if pairs and own.pooling else "",
             architecture=source.architecture() if tuned else "",
             pooling=pooling if pooling in POOLINGS else "mean",
-            truncation_side=source.settings("tokenizer_config.json").get("truncation_side", side),
+            truncation_side="left" if side == "left" else "right",
             max_tokens=0 if tuned or "max_length" in given else MAX_TOKENS,
         )
         encoder = cls(spec, tokenizer.to_str())
         encoder.own_settings = taken
+        return encoder
+
+    def with_sentence_encoder(self, other: "Encoder | None") -> "Encoder":
+        """Returns a copy that takes its pooled vectors from `other`, or with None from itself."""
+        if other and other._tokenizer.get_vocab() != self._tokenizer.get_vocab():
+            raise CredalError(
+                f"{self.spec.name} and {other.spec.name} have different vocabularies."
+            )
+        spec = other and dataclasses.replace(other.spec, states="pooled", pair_pooling="")
+        encoder = copy.copy(self)
+        encoder.spec = dataclasses.replace(self.spec, sentence_encoder=spec)
+        encoder.sentence_encoder = spec and Encoder(spec, self.tokenizer)
         return encoder
 
     def tokenize(self, texts: Sequence[Text], *, windows: bool = False) -> list[Tokens]:
@@ -184,6 +199,8 @@ class Encoder:
           show: Whether to report the progress of a long job.
           pooled: Whether the pooled vectors will be read. If not, the last layers may be skipped.
         """
+        second = self.sentence_encoder if pooled else None
+        own_pooled = pooled and not second
         numbers: dict[bytes, int] = {}  # Of the distinct texts, by their keys.
         copies, flags = list[int](), list[tuple[str, ...]]()
         found = list[tuple[Shard, Positions, Positions]]()  # Texts' numbers, and their rows in it.
@@ -203,7 +220,7 @@ class Encoder:
                 waiting, left = [distinct[i] for i in wanted.tolist()], len(texts) - len(copies)
                 if waiting and not run:
                     shown = show and left * len(waiting) >= _FEWEST_FOR_PROGRESS * len(block)
-                    run = self._runner(waiting, left / len(block), store == "always", shown, pooled)
+                    run = self._runner(waiting, left / len(block), store, shown, own_pooled)
                     advance = stack.enter_context(progress("Encoding texts", left, show=shown))
                 if run and advance:
                     advance(len(block) - len(waiting))
@@ -216,6 +233,9 @@ class Encoder:
         if self.spec.pair_pooling and len(texts):
             tokens = dataclasses.replace(features.tokens, shared=self._compared(texts, store, show))
             features = dataclasses.replace(features, tokens=tokens)
+        if second:
+            vectors = second.encode(texts, store, quiet=True, show=show).pooled
+            features = dataclasses.replace(features, pooled=vectors)
         if not quiet:
             self.warn_of_truncation(features.truncated, len(texts))
         return features
@@ -267,31 +287,32 @@ class Encoder:
         All are about 1 in size. A single text among pairs is compared with the empty text.
         """
         sides = [side for text in texts for side in ((text, "") if isinstance(text, str) else text)]
-        vectors = self._sentence_encoder.encode(sides, store, quiet=True, show=show).pooled.joined()
+        vectors = self._side_encoder.encode(sides, store, quiet=True, show=show).pooled.joined()
         vectors = vectors / np.sqrt(np.mean(vectors**2, -1, keepdims=True) + 1e-12)
         u, v = vectors[::2], vectors[1::2]
         steps = np.tanh(4 * (np.mean(u * v, -1, keepdims=True) - _COSINE_STEPS))
         return np.concatenate([np.abs(u - v), u * v, steps], -1, dtype=np.float16)
 
     @functools.cached_property
-    def _sentence_encoder(self) -> "Encoder":
+    def _side_encoder(self) -> "Encoder":
+        """This encoder's own network, set to pool each text of a pair alone."""
         spec = dataclasses.replace(self.spec, states="pooled", pooling=self.spec.pair_pooling)
-        spec = dataclasses.replace(spec, pair_pooling="", architecture="")
+        spec = dataclasses.replace(spec, pair_pooling="", architecture="", sentence_encoder=None)
         encoder = Encoder(spec, self.tokenizer)
         vars(encoder)["network"] = self.network
         return encoder
 
     def _runner(
-        self, sample: Sequence[Tokens], times: float, store: bool, show: bool, pooled: bool
+        self, sample: Sequence[Tokens], times: float, store: Storing, show: bool, pooled: bool
     ) -> Callable[[Sequence[Tokens]], Iterator[_Done]]:
         """Prepares a job that is about `times` as large as `sample`, its first texts."""
         spec, tokens = self.spec, round(times * sum(len(text.ids) for text in sample))
         kept = tokens if self._keeps_tokens else 0
         with hosts.together():
-            if store:
+            if store == "always":
                 self._check_room(round(times * len(sample)), kept, show)
             backbone, weights = self.network
-        stops_early = spec.architecture or (kept and not pooled and not store)
+        stops_early = spec.architecture or (kept and not pooled and store == "never")
         job = Job(
             layer=spec.layer if kept else None,
             stop=spec.layer if stops_early else backbone.layers,
@@ -305,7 +326,7 @@ class Encoder:
                     f"Encoder {spec.name} gave values that are not finite. "
                     "Its weights are damaged, or its tokenizer belongs to another model."
                 )
-            if not store:
+            if store == "never":
                 too_large = bytes_needed(0, kept, spec.width) > _MOST_IN_MEMORY
                 return spill(shard) if too_large else shard, done
             try:
@@ -358,8 +379,8 @@ class Encoder:
         return Features(pooled, tokens if self._keeps_tokens else pooled, flags)
 
 
-@functools.lru_cache(1)
+@functools.lru_cache(2)
 def _network(source: Source, precision: str) -> tuple[Backbone, PyTree]:
-    """Loads an encoder and keeps the last one, so that `embed` in a loop reads its weights once."""
+    """Loads an encoder and keeps the last two, so that `embed` in a loop reads its weights once."""
     backbone = source.backbone(precision)
     return backbone, devices.place(backbone.load(source.weight_files(), source.name))

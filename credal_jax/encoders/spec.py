@@ -17,6 +17,7 @@ class EncoderSpec:
       pooling: Whether the pooled vector is the `"mean"` of the tokens or the first one, `"cls"`.
       truncation_side: Whether a text that is too long is cut on the `"right"` or the `"left"`.
       max_tokens: How many tokens of a text are read, in several windows; or 0 for one window.
+      sentence_encoder: A second encoder on the same tokenizer, which gives the pooled vectors.
     """
 
     name: str
@@ -33,3 +34,8 @@ class EncoderSpec:
     pooling: str = "mean"
     truncation_side: str = "right"
     max_tokens: int = 0
+    sentence_encoder: "EncoderSpec | None" = None
+
+    def __post_init__(self) -> None:
+        if isinstance(stored := self.sentence_encoder, dict):  # As a saved model's JSON has it.
+            object.__setattr__(self, "sentence_encoder", EncoderSpec(**stored))

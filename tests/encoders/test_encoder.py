@@ -285,9 +285,12 @@ def test_attention_in_a_long_row_is_exact_and_takes_little_memory(tmp_path):
     bias = np.random.default_rng(1).normal(size=(1, 2, 1100, 1100)).astype(np.float32)
     positions = np.arange(1100)[None]
     rows = backbone.PackedRows(positions, positions, positions % 700, positions // 700)
-    visible = (rows.segments == rows.segments.T)[None, None]
+    visible = ((rows.segments == rows.segments.T) & (abs(positions - positions.T) <= 90))[
+        None, None
+    ]
     expected = jax.nn.dot_product_attention(query, key, value, bias, visible).reshape(1, 1100, 8)
-    found = jax.jit(backbone.attend, static_argnums=4)(query, key, value, rows, "float32", bias)
+    attend = jax.jit(backbone.attend, static_argnums=4)
+    found = attend(query, key, value, rows, "float32", bias, reach=90)
     assert_allclose(found, expected, atol=1e-5)
 
     folder = write_encoder(tmp_path / "encoder", positions=8192)

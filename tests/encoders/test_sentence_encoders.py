@@ -12,10 +12,12 @@ from tokenizers import Tokenizer
 
 import credal_jax as cj
 from credal_jax.encoders.encoder import Encoder
+from credal_jax.encoders.spec import EncoderSpec
 from credal_jax.encoders.tokens import MULTILINGUAL
 from credal_jax.export.graph import predicting
 from tests.promises.store import RELEASES
 from tests.support import SMALL, opened
+from tests.tiny_encoder import write_encoder
 
 
 @pytest.fixture
@@ -121,6 +123,23 @@ def test_a_model_of_pairs_learns_from_their_similarity_and_keeps_its_prefix(fold
     model = cj.load(tmp_path / "model")
     assert (model.config.max_length, model._contents.encoder.spec.prefix) == (40, "the ")
     assert model.evaluate(rows, resamples=0)["accuracy"].value > 0.9
+
+
+def test_a_second_encoder_gives_the_pooled_vectors_and_is_saved_in_the_spec(tiny_encoder, tmp_path):
+    texts, alone = ["the soup was lovely", "rude"], opened(tiny_encoder)
+    other = write_encoder(tmp_path / "other", width=16)
+    both = alone.with_sentence_encoder(opened(other))
+    spec = EncoderSpec(**json.loads(json.dumps(dataclasses.asdict(both.spec))))
+    assert spec == both.spec != alone.spec
+    for encoder, store in ((both, "never"), (Encoder(spec, both.tokenizer), "always")):
+        features = encoder.encode(texts, store)
+        assert_allclose(features.mean, cj.embed(texts, other), atol=1e-5)
+        assert_allclose(features.tokens.joined(), alone.encode(texts).tokens.joined(), atol=5e-3)
+    removed = both.with_sentence_encoder(None)
+    assert (removed.spec, removed.encode(texts).pooled.width) == (alone.spec, 32)
+    foreign = Encoder(spec.sentence_encoder, both.tokenizer.replace('"soup"', '"sopa"'))
+    with pytest.raises(cj.CredalError, match="different vocabularies"):
+        alone.with_sentence_encoder(foreign)
 
 
 def test_an_export_pools_as_its_model_does():
