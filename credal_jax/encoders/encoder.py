@@ -166,7 +166,7 @@ class Encoder:
             raise CredalError(
                 f"{self.spec.name} and {other.spec.name} have different vocabularies."
             )
-        spec = other and dataclasses.replace(other.spec, states="pooled", pair_pooling="")
+        spec = dataclasses.replace(other.spec, states="pooled", pair_pooling="") if other else None
         encoder = copy.copy(self)
         encoder.spec = dataclasses.replace(self.spec, sentence_encoder=spec)
         encoder.sentence_encoder = spec and Encoder(spec, self.tokenizer)
