@@ -1,4 +1,4 @@
-"""Who voted for what, as arrays from which a model of the annotators can be fitted."""
+"""Lists who voted for what, as arrays from which a model of the annotators can be fitted."""
 
 import functools
 from collections.abc import Callable

@@ -148,16 +148,15 @@ def _column_reader(
 ) -> Callable[[int], list[Answer]]:
     """Returns a function that gives a row's answers in one column."""
     cells, is_wide = table.columns[column], len(slot.columns) > 1
-    voters = (
-        table.columns[voter] if voter else [column if is_wide else table.annotator] * len(table)
-    )
-    separator = roles.options.separator
+    owner, separator = column if is_wide else table.annotator, roles.options.separator
+    voters = table.columns[voter] if voter else [owner] * len(table)
     if voter and (lists := _parallel_lists(table, column, voter, separator)):
         cells, voters = lists
     by_annotator = "*" in column and column in table.nested
-    parse = _parser(
-        table, slot, column, cells, separator, check=not (lists if voter else by_annotator)
-    )
+    is_named = bool(lists if voter else by_annotator)
+    if not (is_named or separator or column in table.class_names):
+        _check_containers(table, slot, column)
+    parse = _parser(table, column, cells, separator, slot.form == "sets", is_named)
     is_weighted = _is_weighted(table, roles, slot)
 
     def answers(cell: Cell, who: Cell, total: Cell) -> list[Answer]:
@@ -267,7 +266,7 @@ def _parallel_lists(
     voters = list(map(as_list, table.columns[voter]))
     rows = [row for row, x in enumerate(cells) if type(x) is list and (x[1:] or voters[row][1:])]
     misfits = [row for row in rows if len(cells[row]) != len(set(map(str, voters[row])))]
-    if len(misfits) > len(rows) / 2:
+    if len(misfits) > len(rows) * (0.5 if is_plural else 0.1):
         return None
     for row in misfits:
         voters[row] = []
@@ -281,25 +280,26 @@ def _parallel_lists(
 
 def _parser(
     table: RawTable,
-    slot: SlotColumns,
     column: str,
-    cells: Sequence[Cell],
+    cells: list[Cell],
     separator: str | None,
-    check: bool,
+    is_sets: bool,
+    named: bool,
 ) -> Parser:
-    """Returns a function that turns a text cell into the list or mapping that it stands for."""
+    """Returns a function that turns a text cell into the list or mapping that it stands for.
+
+    With `named`, each part of a list or a mapping is one annotator's.
+    """
     if column in table.class_names:
         return unpacked
-    place, is_sets = f"{table.name}, column {column!r}", slot.form == "sets"
+    place = f"{table.name}, column {column!r}"
     distinct = {cell for cell in cells if type(cell) is str}
     values = [*map(unpacked, distinct), *(x for x in cells if type(x) not in SCALARS)]
     texts = {value for value in values if type(value) is str}
     if is_sets:  # Each annotator's set may be text within a mapping or a parallel list.
-        inner = (x.values() if type(x) is dict else x for x in values if type(x) is not str)
-        is_listed = not check or any(type(x) is dict for x in values)
-        texts |= {x for part in inner for x in part if type(x) is str} if is_listed else set()
-    if check and not separator:
-        _check_containers(table, slot, column, [unpacked(cell) for cell in cells[:1000]])
+        inner = [x.values() for x in values if type(x) is dict]
+        inner += [x for x in values if named and type(x) is list]  # type: ignore[misc]
+        texts |= {x for part in inner for x in part if type(x) is str}
     commas = [text for text in texts if "," in text]
     if not separator and commas and table.delimiter not in (None, "", ","):
         if all(re.fullmatch(r"\s*-?\d+,0+\s*", text) for text in commas):
@@ -313,7 +313,7 @@ def _parser(
     divider = separator or (NONE if are_counts else _separator(place, sorted(texts), is_sets))
 
     def parse(cell: Cell) -> Cell:
-        if is_sets and separator not in (None, NONE) and type(cell) is list and check:
+        if is_sets and separator not in (None, NONE) and type(cell) is list and not named:
             return [y for x in cell for y in (x.split(separator) if type(x) is str else [x])]
         if type(value := unpacked(cell)) is not str:
             return value
@@ -352,8 +352,9 @@ def _separator(place: str, texts: list[str], is_sets: bool) -> str:
     return NONE
 
 
-def _check_containers(table: RawTable, slot: SlotColumns, column: str, values: list[Cell]) -> None:
-    """Questions lists and mappings that people also use for other things than we read them as."""
+def _check_containers(table: RawTable, slot: SlotColumns, column: str) -> None:
+    """Catches lists that are counts, one-hot vectors or sets, and mappings that are ratings."""
+    values = [unpacked(cell) for cell in table.columns[column][:1000]]
     lists = [x for x in values if isinstance(x, list) and x[1:]]
     repeats = any(len(set(map(str, x))) < len(x) for x in lists)
     if slot.form == "sets":

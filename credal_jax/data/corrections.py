@@ -1,4 +1,4 @@
-"""A person's corrections, by name or from a file, as class indices."""
+"""Turns a person's corrections, given by name or in a file, into class indices."""
 
 import collections
 import os

@@ -1,4 +1,4 @@
-"""Synthetic files on which to try every command."""
+"""Writes synthetic files on which to try every command."""
 
 import csv
 from pathlib import Path

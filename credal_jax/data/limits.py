@@ -1,4 +1,4 @@
-"""What the readers refuse. Each limit is far above real annotation files."""
+"""The limits on input, each of which is far above real annotation files."""
 
 FILE_BYTES = 2**30  # of text, after decompression
 ROW_CHARACTERS = 2**22

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import difflib
 import gc
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -244,17 +243,9 @@ def checked(table: VoteTable) -> VoteTable:
     for index, slot in enumerate(table.slots):
         counts = np.count_nonzero(table.votes[:, index], axis=0)[: len(slot.classes)]
         few = max(2, min(0.002 * counts.sum(), 20))
-        common = [name for name, count in zip(slot.classes, counts, strict=True) if count > few]
         rare = {name: n for name, n in zip(slot.classes, counts, strict=True) if 0 < n <= few}
         if rare and counts.max() >= 10 * min(rare.values()):
-            shown = (
-                f"{quoted(name)} on {count}"
-                + "".join(
-                    f" (a typo for {x!r}?)"
-                    for x in difflib.get_close_matches(name, common, 1, 0.75)
-                )
-                for name, count in list(rare.items())[:8]
-            )
+            shown = [f"{quoted(name)} on {count}" for name, count in rare.items()][:8]
             warn(
                 f"{slot.name} has nearly empty classes: {', '.join(shown)} of {len(table)} items. "
                 "Mend them in the file, or merge or drop them with --classes."

@@ -320,19 +320,20 @@ def _assign_votes(pairs: list[tuple[RawTable, Roles]]) -> None:
         if not options.label and all(slot.slot != LABEL for slot in roles.slots):
             others = [x for x in unused_columns(table, roles) if x in (table.answers or (x,))]
             roles.slots[:0] = label_by_name(table, others, roles.vote_count)
-    remaining = [_remaining_columns(table, roles) for table, roles in pairs]
-    undecided = [not (roles.slots or roles.options.label) for _, roles in pairs]
-    # The label is in each file that has further columns, and no other file has left it unused.
-    is_open = [
-        found for found, is_left in zip(remaining, undecided, strict=True) if is_left and found
-    ]
-    common = set.intersection(*map(set, is_open)) if is_open else set()
-    common -= {key for found, x in zip(remaining, undecided, strict=True) if not x for key in found}
-    for (table, roles), found, is_left in zip(pairs, remaining, undecided, strict=True):
-        if is_left and found and len(common) == 1:
-            roles.slots = [SlotColumns(LABEL, tuple(found[min(common)]))]
-        elif is_left and found and table.split != "test":
-            raise unclear_label(table, [name for names in found.values() for name in names])
+    # The label is in every file that needs one, and no other file has left it unused.
+    unlabelled, left_unused = [], set[str]()
+    for table, roles in pairs:
+        if roles.slots or roles.options.label:
+            left_unused.update(_remaining_columns(table, roles))
+        elif remaining := _remaining_columns(table, roles):
+            unlabelled.append((table, roles, remaining))
+    for table, roles, remaining in unlabelled:
+        common = [x for x in remaining.keys() - left_unused if all(x in y for *_, y in unlabelled)]
+        if len(common) == 1:
+            roles.slots = [SlotColumns(LABEL, tuple(remaining[common[0]]))]
+        elif table.split != "test":
+            raise unclear_label(table, [name for names in remaining.values() for name in names])
+    for table, roles in pairs:
         roles.slots = [with_voters(table, x, roles.annotator, roles.options) for x in roles.slots]
 
 

@@ -29,6 +29,7 @@ Form = Literal["votes", "counts", "shares", "sets", "indicator"]
 _RENAMED = re.compile(r"(?<=[^.\s])(\.\d+|\.\.\.\d+|\s?\(\d+\)|_duplicated_\d+)$")
 _PERSON, _LABEL = f"(?:{vocabulary.PERSON})s?", f"(?:{vocabulary.LABEL})"
 _ANNOTATOR = "|".join(vocabulary.ROLES["annotator"])
+_NAMES = re.compile(r"[^{]*[,;| \[][^{]*")
 # Each kind of family of columns, with a pattern whose first group is what its members share.
 _FAMILIES = (
     ("single", _LABEL),
@@ -40,7 +41,7 @@ _FAMILIES = (
     ("shares", rf"({vocabulary.SHARE})_.+"),
     ("shares", rf".+_({vocabulary.SHARE})"),
     # These may be statistics of the text as well, as `n_words` and `like_count` are.
-    ("tallies", r"(n|num)_.+"),
+    ("tallies", r"(n|num|label)_.+"),
     ("tallies", rf".+_({vocabulary.COUNT})"),
 )
 # Fewer rows of ratings than this can have one sum by chance.
@@ -130,11 +131,7 @@ def _slot(table: RawTable, slot: str, patterns: Sequence[str]) -> SlotColumns:
     if len(numbered := [name for name in members if name[-1].isdigit()]) > 1:
         return _by_annotator(table, slot, numbered)
     if len(members) > 1 and all(_is_numeric(table, name) for name in members):
-        rows = _rows(table, classes := _without_total(members))
-        # Annotators who agree leave zeros beside one count, where their ratings would be equal.
-        numbers = ([number_or_nan(x) for x in row] for row in rows if not any(map(is_blank, row)))
-        are_counts = have_one_sum(rows) or any(sum(row) == max(row) > 1 for row in numbers)
-        if not are_counts or have_one_sum([*rows, [100]]):  # They may be percentages.
+        if not _hold_counts(table, classes := _without_total(members)):
             raise _ratings_or_counts(table, slot, classes)
         return SlotColumns(slot, classes, "counts")
     option = "label" if slot == LABEL else "concepts"
@@ -165,28 +162,25 @@ def _multi_label(table: RawTable, entries: Sequence[str]) -> list[SlotColumns]:
 
 def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list[SlotColumns]:
     """Returns the label, if the names of the unused columns point to one. Two are an error."""
-    outer, families = set(unused), collections.defaultdict[tuple[str, str], list[str]](list)
-    fields = [x for x in table.columns if x in table.nested and is_inside(x, outer)]
-    whole = set[str]()
-    for name in (*unused, *fields):
-        kind, stem = _family(table, name)
-        if kind and not is_inside(name, whole if name in table.nested else ()):
-            families[kind, stem].append(name)
-            whole |= {name} if kind == "single" else set()
+    found, doubtful = list[SlotColumns](), list[str]()
     numbers = collections.Counter(re.sub(r".*\D", "", name) for name in unused)
-    found, tallies = list[SlotColumns](), list[SlotColumns]()
-    for (kind, _), columns in families.items():
+    for (kind, _), columns in _families(table, unused).items():
         # Beside `label_1` or `mood_1`, the column `annotator_1` says who voted.
         is_beside = (number := re.search(r"\d+$", columns[0])) and numbers[number[0]] > 1
         if kind in ("single", "annotators") or (kind == "people" and columns[1:] and not is_beside):
             found.append(_by_annotator(table, LABEL, columns))
         elif kind != "people" and len(classes := _without_total(columns)) > 1:
-            slot = SlotColumns(LABEL, classes, "shares" if kind == "shares" else "counts")
-            is_sure = kind != "tallies" or look_like_counts(_rows(table, classes))
-            (found if is_sure else tallies).append(slot)
+            if kind != "tallies" or look_like_counts(_rows(table, classes)):
+                found.append(
+                    SlotColumns(LABEL, classes, "shares" if kind == "shares" else "counts")
+                )
+            else:
+                doubtful += columns
     found = [x for x in found if any(table.filled(name, 1) for name in x.columns)] or found[:1]
-    if not found and len(tallies) == 1 and outer <= {*tallies[0].columns, *_totals(unused)}:
-        return tallies
+    if doubtful and not found:
+        if not _hold_counts(table, classes := _without_total(doubtful)):
+            raise unclear_label(table, unused)
+        return [SlotColumns(LABEL, classes, "counts")]
     if found and found[0].form == "votes" and total:
         # Further numbers that add up to the number of votes are counts, and the label their winner.
         rest = [x for x in unused if x not in found[0].columns and _is_numeric(table, x)]
@@ -202,20 +196,33 @@ def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list
     return found
 
 
-def _family(table: RawTable, name: str) -> tuple[str, str]:
-    """Returns the kind of family that a column's name belongs to, and what its members share."""
-    first_name = name if name in table.nested else original_name(name)
-    cells = table.filled(name, 20)
-    if any(isinstance(cell, list) and cell and isinstance(cell[0], dict) for cell in cells):
-        return "", ""  # A list of annotations is not the label, though one of its fields is.
-    parent, _, last = first_name.rpartition(".")
-    key = leaf(parent) if parent and last == "value" else column_key(last)
-    for kind, pattern in _FAMILIES:
-        if match := re.fullmatch(pattern, key):
+def _families(table: RawTable, unused: list[str]) -> dict[tuple[str, str], list[str]]:
+    """Groups the unused columns and their fields by the kind of their names and by their stems."""
+    families, outer, labels = collections.defaultdict(list), set(unused), set[str]()
+    for name in (*unused, *(x for x in table.columns if x in table.nested and is_inside(x, outer))):
+        cells = table.filled(name, 20)
+        # A list of annotations is not the label, though one of its fields is.
+        is_list = any(isinstance(x, list) and x and isinstance(x[0], dict) for x in cells)
+        if is_list or (name in table.nested and is_inside(name, labels)):
+            continue
+        whole = name.removesuffix(".value") if name in table.nested else original_name(name)
+        matches = ((kind, re.fullmatch(pattern, leaf(whole))) for kind, pattern in _FAMILIES)
+        kind, match = next((pair for pair in matches if pair[1]), ("", None))
+        if kind == "single":
             # `label` and `label.1` are a label and its code, if only one of them holds numbers.
-            stem = f"{first_name} {_is_numeric(table, name)}" if kind == "single" else match[0]
-            return kind, match[1] if match.groups() and kind != "single" else stem
-    return "", ""
+            families[kind, f"{whole} {_is_numeric(table, name)}"].append(name)
+            labels.add(name)
+        elif kind and match:
+            families[kind, match[1]].append(name)
+    return families
+
+
+def _hold_counts(table: RawTable, columns: Sequence[str]) -> bool:
+    """Tells counts from ratings and percentages: they have one sum, or zeros where all agree."""
+    rows = _rows(table, columns)
+    numbers = ([number_or_nan(x) for x in row] for row in rows if not any(map(is_blank, row)))
+    are_counts = have_one_sum(rows) or any(sum(row) == max(row) > 1 for row in numbers)
+    return are_counts and not have_one_sum([*rows, [100]])
 
 
 def _by_annotator(table: RawTable, slot: str, columns: Sequence[str]) -> SlotColumns:
@@ -259,12 +266,8 @@ def look_like_counts(rows: Sequence[Sequence[Cell]]) -> bool:
     return n_distinct > 1 and len(rows) >= FEWEST_ROWS and have_one_sum(rows)
 
 
-def _totals(columns: Sequence[str]) -> list[str]:
-    return [name for name in columns if "total" in column_key(name).split("_")]
-
-
 def _without_total(columns: Sequence[str]) -> tuple[str, ...]:
-    return tuple(name for name in columns if not _totals([name]))
+    return tuple(name for name in columns if "total" not in column_key(name).split("_"))
 
 
 def with_voters(
@@ -275,29 +278,26 @@ def with_voters(
     if slot.form in ("counts", "shares"):
         return dataclasses.replace(slot, voters=(annotator,))
     if len(columns) == 1:
-        parent = columns[0].rpartition(".")[0]
-        beside = [
-            name
-            for name in table.columns
-            if (parent and name.rpartition(".")[0] == parent and name != columns[0])
-            and re.fullmatch(f"{_ANNOTATOR}|user(_id|name)?", leaf(name))
+        others = [name for name in table.columns if name != columns[0]]
+        parent, sibling = columns[0].rpartition(".")[0], f"{_ANNOTATOR}|user(_id|name)?"
+        siblings = [x for x in others if parent and x.rpartition(".")[0] == parent]
+        plurals = [x for x in others if re.fullmatch(vocabulary.ANNOTATORS, column_key(x))]
+        found = [
+            *(name for name in siblings if re.fullmatch(sibling, leaf(name))),
+            *([annotator] if annotator or options.annotator else []),
+            # `annotators` may also be their number, or objects.
+            *(
+                x
+                for x in plurals
+                if any(_NAMES.fullmatch(str(y)[:99]) for y in table.filled(x, 99))
+            ),
         ]
-        lists = [
-            name
-            for name in (() if options.annotator else table.columns)
-            if name != columns[0] and re.fullmatch(vocabulary.ANNOTATORS, column_key(name))
-            if any(re.fullmatch(r"[^{]*[,;| \[][^{]*", str(x)[:99]) for x in table.filled(name, 99))
-        ]
-        return dataclasses.replace(slot, voters=((*beside, annotator or [*lists, None][0])[0],))
-    people = [
-        name
-        for name in table.columns
-        if re.fullmatch(rf"({_ANNOTATOR})_?\d*", column_key(original_name(name)))
-    ]
+        return dataclasses.replace(slot, voters=(found[0] if found else None,))
+    numbered = re.compile(rf"({_ANNOTATOR})_?\d*")
+    people = [x for x in table.columns if numbered.fullmatch(column_key(original_name(x)))]
     if len(people) == len(columns) and not set(people) & set(columns):
-        pairs = dict(
-            zip(*(sorted(x, key=lambda n: (len(n), n)) for x in (columns, people)), strict=True)
-        )
+        by_number = (sorted(names, key=lambda x: (len(x), x)) for names in (columns, people))
+        pairs = dict(zip(*by_number, strict=True))
         return dataclasses.replace(slot, voters=tuple(map(pairs.get, columns)))
     if annotator:
         raise CredalError(

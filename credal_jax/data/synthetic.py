@@ -1,4 +1,4 @@
-"""Synthetic restaurant reviews, with simulated votes from known probabilities."""
+"""Generates restaurant reviews, with simulated votes from known probabilities."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ _OTHER_REMARKS = ("spotless", "filthy", "broken", "a bargain", "a rip-off", "fla
 
 
 def synthetic_reviews(sizes: dict[str, int], seed: int = 0, votes: int = 5) -> list[dict[str, Any]]:
-    """Input rows with distinct texts. `meta` holds the probabilities behind the label's votes."""
+    """Returns rows with distinct texts. `meta` has the probabilities behind the label's votes."""
     generator = np.random.default_rng(seed)
     splits = [split for split, size in sizes.items() for _ in range(size)]
     rows: dict[str, dict[str, Any]] = {}

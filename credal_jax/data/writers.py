@@ -1,4 +1,4 @@
-"""Writing rows as JSON Lines, CSV or Parquet, with few of them in memory at a time.
+"""Writes rows as JSON Lines, CSV or Parquet, with few of them in memory at a time.
 
 A late row may add a column or widen a type, so the rows of a CSV or Parquet file first go to a
 nameless file beside it. The system's temporary folder is often small, or is itself in memory.

@@ -321,7 +321,7 @@ def test_likely_mistakes_get_a_warning():
     rows = [
         {"text": f"t{i}", "label": ("positive", "negative")[i % 2], "group": i} for i in range(60)
     ]
-    with pytest.warns(cj.CredalWarning, match="'postive' on 1 .a typo for 'positive'"):
+    with pytest.warns(cj.CredalWarning, match="'postive' on 1 of 61"):
         cj.read_votes([*rows, {"text": "u", "label": "postive"}])
     for twin, what in (({"text": "t1 "}, "texts"), ({"text": "u", "group": 1}, "groups")):
         with pytest.warns(cj.CredalWarning, match=f"1 {what} are in both train and test"):

@@ -1,20 +1,20 @@
-"""Public data sets by name."""
+"""Loads public data sets by name."""
 
 import os
 from collections.abc import Callable
 
-from credal_jax.data.benchmarks import banking77, cebab, goemotions, hatexplain, politeness
+from credal_jax.data.benchmarks import loaders
 from credal_jax.data.examples import example_votes
 from credal_jax.data.names import listed
 from credal_jax.data.table import VoteTable
 from credal_jax.errors import CredalError
 
 _LOADERS: dict[str, tuple[Callable[..., VoteTable], dict[str, str]]] = {
-    "cebab": (cebab.load, {"train": "inclusive", "classes": "3"}),
-    "hatexplain": (hatexplain.load, {}),
-    "goemotions": (goemotions.load, {}),
-    "banking77": (banking77.load, {}),
-    "politeness": (politeness.load, {"domain": "wikipedia"}),
+    "cebab": (loaders.cebab, {"train": "inclusive", "classes": "3"}),
+    "hatexplain": (loaders.hatexplain, {}),
+    "goemotions": (loaders.goemotions, {}),
+    "banking77": (loaders.banking77, {}),
+    "politeness": (loaders.politeness, {"domain": "wikipedia"}),
     "synthetic_reviews": (example_votes, {}),
 }
 
@@ -45,7 +45,7 @@ def load_benchmark(name: str, **options: str | int) -> VoteTable:
 
 
 def is_benchmark(name: object) -> bool:
-    """A file of that name comes first."""
+    """Tells whether a name is a benchmark's. A file of that name comes first."""
     if not isinstance(name, str) or os.path.isfile(name):
         return False
     return name.partition(":")[0].casefold() in _LOADERS

@@ -1,4 +1,4 @@
-"""Finding a benchmark's files, and reading them with errors that name the remedy."""
+"""Finds a benchmark's files, and reads them with errors that name the remedy."""
 
 import contextlib
 import csv

@@ -1,4 +1,4 @@
-"""Questions with a known distribution over their answers: MAQA*, AmbigQA* and ProtoQA."""
+"""Loads questions with known shares of their answers: MAQA*, AmbigQA* and ProtoQA."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ class Question(NamedTuple):
 
 
 def load_questions(name: str) -> list[Question]:
-    """The questions that have counts, each once, with their likeliest answers first."""
+    """Returns the questions that have counts, each once, with their likeliest answers first."""
     if name not in QUESTION_SETS:
         raise CredalError(f"There are no questions {name!r}. Choose from {listed(QUESTION_SETS)}.")
     with expecting_its_schema(name):
