@@ -193,9 +193,13 @@ def _read_csv(
 
 def _sniff(top: list[str], options: ReadOptions) -> str:
     """Asks `csv.Sniffer` about the header alone, since titles and texts would mislead it."""
-    header = max(top, key=lambda x: min(2, known_names(re.split(f'["{_DELIMITERS}]', x), options)))
+
+    def n_names(line: str, marks: str) -> int:
+        return known_names(re.split(f'["{marks}]', line), options)
+
+    header = max(top, key=lambda x: (min(2, n := n_names(x, _DELIMITERS)), n > n_names(x, "")))
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(_DELIMITERS)  # A comma is the likeliest to be part of a name.
+    sniffer.preferred = sorted(_DELIMITERS, key=lambda mark: -n_names(header, mark))
     try:
         return sniffer.sniff(header, _DELIMITERS).delimiter
     except csv.Error:  # There is only one column.
@@ -237,9 +241,12 @@ def _json_values(lines: Iterator[str], name: str) -> Iterator[tuple[int, Any]]:
     decode = json.JSONDecoder(object_pairs_hook=_unique_keys, strict=False).raw_decode
     next_value = re.compile(r"\S").search
     for number, text in enumerate(lines, 1):
-        if text.rstrip()[-1:] in ("[", "{", ",") or text.lstrip()[:1] == "[":  # It spans lines.
-            text += "".join(lines)
-            _check_size(name, len(text))
+        if text.rstrip()[-1:] not in ("}", "") or text.lstrip()[:1] == "[":  # It spans lines.
+            whole = io.StringIO()
+            for line in itertools.chain([text], lines):
+                whole.write(line)
+                _check_size(name, whole.tell())
+            text = whole.getvalue()
         end = 0
         while opening := next_value(text, end):
             try:

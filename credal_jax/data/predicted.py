@@ -119,7 +119,7 @@ def _by_position(
         )
         if keys not in _BINARY and not is_class:
             raise CredalError(
-                f"predicted is {quoted(cell)}, which is not a class. For two classes, say whose "
+                f"predicted is {quoted(cell)}, which names no class. For two classes, say whose "
                 "probability it is with --predicted=CLASS=COLUMN. For more, give one for each."
             )
         cell = {cell: 1.0} if is_class and keys != ("0", "1") else {keys[1]: cell}

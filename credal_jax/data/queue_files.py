@@ -138,5 +138,4 @@ def queue_options(table: RawTable, given: ReadOptions) -> ReadOptions:
         concepts=tuple(name for name in table.answers if name not in label),
         multi_label=sets,
         separator=None if table.answers else ";",
-        text=None if {"text", "features"} & table.columns.keys() else NONE,
     )

@@ -21,7 +21,6 @@ from credal_jax.data.options import NONE, Classes, ReadOptions
 from credal_jax.data.queue_files import QUEUED, RELABEL, is_queue, queue_options, without_advice
 from credal_jax.data.raw import Cell, RawTable
 from credal_jax.data.roles import Roles, decide_roles, resolved_options, unused_columns
-from credal_jax.data.slot_columns import NoLabelError
 from credal_jax.data.sources import read_raw
 from credal_jax.data.table import LABEL, VoteTable, checked_label_type, content_digest
 from credal_jax.data.tools import from_tool, imported_votes
@@ -149,7 +148,7 @@ def _vote_table(
     for table, rows, count in zip(tables, indices, n_answers, strict=True):
         is_trained_on = (row >= 0 and items.items[row].split != "test" for row in rows)
         if any(n_answers) and not count and any(is_trained_on):
-            raise NoLabelError(
+            raise CredalError(
                 f"{table.name} gives no votes, though other files do. Name its label with --label, "
                 f"or leave it out. It has {with_samples(table, table.columns)}."
             )
@@ -176,24 +175,28 @@ def _column_warnings(table: RawTable, roles: Roles, result: VoteTable) -> Iterat
             f"if the tasks were imported with a field {listed(imported)}, this flat export shows "
             "it as the answer of anyone who submitted none. Export as JSON to keep them apart."
         )
-    if not (roles.text and roles.slots) or roles.options.id or result.shows_ambiguity.any():
+    inputs = list(filter(None, (roles.text, roles.text_pair))) or list(roles.predicted)
+    if not (inputs and roles.slots) or roles.options.id or roles.group:
         return
-    texts = list(filter(None, result.texts or ()))
-    if roles.group or len(set(texts)) >= 0.8 * len(texts):
+    if result.shows_ambiguity.any():
         return
-    # Any other column may be what tells such rows apart, unless it is the same for each text.
-    others, cells = unused_columns(table, roles), list(map(str, table.columns[roles.text]))
+    rows = list(map(str, zip(*(table.columns[name] for name in inputs), strict=True)))
+    if (n_distinct := len(set(rows))) >= 0.8 * min(len(rows), len(result)):
+        return
+    # Any other column may be what tells such rows apart, unless it is an id for each text.
+    others, said = unused_columns(table, roles), "text" if roles.text else "prediction"
     ids = [
         name
         for name in others
-        if re.search("id$", column_key(name)) and (keys := list(map(str, table.columns[name])))
-        if len(set(zip(keys, cells, strict=True))) == len(set(keys)) == len(set(cells))
-    ] or ([] if others else [roles.text])
-    advice = f"If they are votes on one item, pass {flag('id', ids[0])}." if ids else ""
-    yield (
-        f"{len(texts) - len(set(texts))} rows repeat an earlier text, and each was read as an item "
-        f"of its own. {advice or f'The unused columns are {with_samples(table, others)}.'}"
-    )
+        if column_key(name).endswith("id") and (keys := list(map(str, table.columns[name])))
+        if len(set(zip(keys, rows, strict=True))) == len(set(keys)) == n_distinct
+    ] or ([] if others or roles.text_pair or not roles.text else inputs)
+    if ids or roles.text:
+        advice = ids and f"If they are votes on one item, pass {flag('id', ids[0])}."
+        yield (
+            f"{len(rows) - n_distinct} rows repeat an earlier {said}, and were read as items of "
+            f"their own. {advice or f'The columns are {with_samples(table, table.columns)}.'}"
+        )
 
 
 def _described(table: RawTable, roles: Roles) -> list[str]:
@@ -250,7 +253,7 @@ def checked(table: VoteTable) -> VoteTable:
                 f"{slot.name} has nearly empty classes: {', '.join(shown)} of {len(table)} items. "
                 "Mend them in the file, or merge or drop them with --classes."
             )
-    if len(set(table.splits)) < 2 or table._is_bare:
+    if len(set(table.splits)) < 2 or not any(table.texts or [True]):
         return table
     digests = [content_digest(content) for content in table.contents]
     named = [g if g != digest else "" for g, digest in zip(table.groups, digests, strict=True)]

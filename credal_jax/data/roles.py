@@ -58,9 +58,7 @@ class Roles:
 
     def by_role(self) -> dict[str, list[str]]:
         """Returns the columns of each role that has any, apart from the votes."""
-        found = {
-            role: x for role, x in vars(self).items() if x and role not in ("options", "slots")
-        }
+        found = {k: x for k, x in vars(self).items() if x and k not in ("options", "slots")}
         return {role: [x] if isinstance(x, str) else list(x) for role, x in found.items()}
 
     def used(self) -> set[str]:
@@ -128,9 +126,10 @@ def in_feature_order(
         return found
     if missing:
         raise CredalError(f"{source} lacks the feature columns {listed(missing)}.")
-    if extra := [by_key[key] for key in by_key if key not in set(map(column_key, wanted))]:
-        raise CredalError(f"{source} has further feature columns: {listed(extra)}.")
-    return tuple(by_key[column_key(name)] for name in wanted)
+    ordered = tuple(by_key.pop(column_key(name)) for name in wanted)
+    if by_key:
+        raise CredalError(f"{source} has further feature columns: {listed(by_key.values())}.")
+    return ordered
 
 
 def unused_columns(table: RawTable, roles: Roles) -> list[str]:
@@ -152,9 +151,10 @@ def _options_for(
 ) -> ReadOptions:
     """Takes the given options first, then the model's, then those that the sources imply."""
 
-    def has(table: RawTable, entry: str) -> bool:
+    def has(table: RawTable, entry: str, option: str) -> bool:
         pattern = entry if entry in table.columns else entry.rpartition("=")[2]
-        return entry == NONE or bool(matching(table, pattern) or with_stem(table, pattern)[1:])
+        is_stem = option in ("label", "concepts", "multi_label") and with_stem(table, pattern)[1:]
+        return option == "separator" or entry == NONE or bool(is_stem or matching(table, pattern))
 
     implied = {name: value for other in tables for name, value in other.implied.items()}
     # Prodigy asks a yes/no question for each label, and a single one is the task's label.
@@ -167,15 +167,15 @@ def _options_for(
     chosen: dict[str, Any] = {}
     for name, value in (*implied.items(), *remembered.given().items()):
         entries = _rejoined(table, value) if isinstance(value, tuple) else (value,)
-        found = tuple(entry for entry in entries if name == "separator" or has(table, entry))
+        found = tuple(entry for entry in entries if has(table, entry, name))
         if found and name not in overruled:
             # Of the features, all are needed or none.
             chosen[name] = found if isinstance(value, tuple) and name != "features" else value
     for name, value in given.given().items():
         chosen[name] = _rejoined(table, value) if isinstance(value, tuple) else value
         if name in (*_LABELS, "concepts", "predicted"):  # A test file may lack what others have.
-            entries = chosen[name]
-            found = tuple(x for x in entries if has(table, x) or not any(has(t, x) for t in tables))
+            elsewhere = {x for x in chosen[name] if any(has(other, x, name) for other in tables)}
+            found = tuple(x for x in chosen[name] if has(table, x, name) or x not in elsewhere)
             chosen[name] = found or ((NONE,) if name == "label" else ())
     return ReadOptions(**chosen)
 
@@ -341,7 +341,7 @@ def _remaining_columns(table: RawTable, roles: Roles) -> dict[str, list[str]]:
     """Groups the unused columns that could hold the label by the name that they first had."""
     found = collections.defaultdict(list)
     for name in unused_columns(table, roles):
-        is_aside = re.match(f"unnamed|(concepts|{vocabulary.ANNOTATORS})$", column_key(name))
+        is_aside = re.fullmatch(vocabulary.NOT_A_LABEL, column_key(name))
         if name in (table.answers or (name,)) and not is_aside and table.filled(name, 1):
             found[column_key(original_name(name))].append(name)
     return found

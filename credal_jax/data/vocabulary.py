@@ -36,6 +36,8 @@ LABEL = (
     "labels?|votes?|annotations?|(gold|majority|final)(_label)?|class|category|sentiment|rating"
     "|stars|target|answer|choice|judge?ments?|response|label_counts?|label_counter|counts|shares"
 )
+# These are not the label even if no other column remains.
+NOT_A_LABEL = f"unnamed.*|concepts|notes?|remarks?|comments?|date|time(stamp)?|url|{ANNOTATORS}"
 # A column such as `annotator_age` describes an annotator, and holds no votes.
 ABOUT_A_PERSON = (
     "ids?|no|number|email|group|time|name|age|gender|race|country|count|notes?|comments?"

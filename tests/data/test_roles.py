@@ -175,3 +175,23 @@ def test_a_prediction_keeps_the_models_own_label(classes, predicted, expected):
     (logits,) = as_logits(read_predicted(table, Slot("label", tuple(classes))), logits=False)
     assert np.exp(logits) == pytest.approx(expected, abs=1e-3)
     assert logits.argmax() == np.argmax(expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*the header is on line 2")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "text;Rude, or not?\nx, y;a",
+        'text,Rude; or not?\n"x, y",a',
+        "Sentiment\ntext;mood\nx, y;a",
+        "text;mood;Remarks\nx, y;a;checked",
+    ],
+)
+def test_names_titles_and_remarks_mislead_neither_delimiter_nor_label(tmp_path, content):
+    table = cj.read_votes(saved(tmp_path, content))
+    assert (table.texts, counts(table)) == (["x, y"], [{"a": 1}])
+
+
+def test_a_models_text_column_is_no_stem_of_other_columns():
+    rows = [{"text_a": "x", "text_b": "y"}]
+    assert as_table(rows, remembered=ReadOptions(text="text"), votes=False).texts == [("x", "y")]

@@ -97,7 +97,7 @@ def test_a_tie_keeps_the_class_that_comes_first(external):
         ({"predicted": {"a": 2.0, "m": -1.0, "z": 0.0}}, "fitted on probabilities"),
         ({"predicted": {"a": float("nan"), "m": 1}}, "no probability"),
         ({"predicted": 0.3}, "names no class"),
-        ({"predicted": "a"}, "label alone is not enough"),
+        ({"predicted": "new"}, "has the class 'new'"),
         ({}, "needs your model's probabilities"),
     ],
 )
@@ -172,9 +172,7 @@ def test_with_probabilities_alone_an_unused_id_is_named():
         for row in ROWS[:40]
         for vote in row["label"]
     ]
-    with pytest.warns(
-        cj.CredalWarning, match="'case_id' looks like an item's id: it would make 40"
-    ) as caught:
+    with pytest.warns(cj.CredalWarning, match="--id=case_id") as caught:
         cj.read_votes(rows)
     assert caught[0].filename == __file__  # The user's line, however deep the warning arose.
 
@@ -186,11 +184,6 @@ def test_one_number_is_the_probability_of_the_positive_class():
     )
     with pytest.raises(cj.CredalError, match="fitted on logits"):
         logits_to_score(cj.read_votes([{"predicted": [0.2, 0.8]}]), table.slots[0], True)
-
-
-def test_a_column_of_predicted_labels_is_read_as_before():
-    table = cj.read_votes([{"text": f"Item {i}", "predicted": i % 2} for i in range(8)])
-    assert table.slots[0].classes == ("0", "1")
 
 
 def test_logits_another_order_and_unknown_classes_are_named():
