@@ -16,11 +16,13 @@ pytestmark = pytest.mark.slow
 
 def kill_when(process, happened):
     deadline = time.monotonic() + 300
-    while not happened():
-        assert process.poll() is None, process.communicate()
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-    process.kill()
+    try:
+        while not happened():
+            assert process.poll() is None, process.communicate()
+            assert time.monotonic() < deadline
+            time.sleep(0.005)
+    finally:
+        process.kill()
     return finish(process, -9)[1]
 
 
@@ -77,7 +79,7 @@ def test_a_killed_save_leaves_the_old_model(default_model, tmp_path):
     default_model.save(tmp_path / "model")
     kill_when(
         start("-c", SAVE_FOR_EVER, tmp_path / "model"),
-        lambda: any(tmp_path.glob(".model.*/checkpoint*")),
+        lambda: any(tmp_path.glob(".model.*/draft/checkpoint*")),
     )
     assert cj.load(tmp_path / "model").id == default_model.id
 
