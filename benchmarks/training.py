@@ -19,15 +19,18 @@ from credal_jax.data.table import VoteTable
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.features import Features, Indices
 from credal_jax.errors import CredalError
-from credal_jax.methods import Method, for_config
-from credal_jax.model.fitting import train_data
-from credal_jax.model.model import features_of
+from credal_jax.presets import BY_NAME
 from credal_jax.training import loop
 from credal_jax.training.batches import cut
-from credal_jax.training.groups import Variables
-from credal_jax.training.schedule import LossWeights
 from credal_jax.training.splits import Splits
-from credal_jax.training.stages import StageObjective, initial_variables, raw_outputs, train_groups
+from credal_jax.training.stages import (
+    LossWeights,
+    RoutedLosses,
+    TrainingRun,
+    Variables,
+    initial_variables,
+    targets_of,
+)
 from experiments.record import launch
 
 DATA = flags.DEFINE_string("data", "cebab", "A benchmark or a file.")
@@ -40,35 +43,37 @@ _EPOCHS = {"paper": 4, "default": 1}
 
 
 def our_losses(
-    method: Method, config: Config, start: Variables, material: loop.TrainData, rows: Indices
+    preset: Any, config: Config, start: Variables, material: loop.TrainData, rows: Indices
 ) -> dict[str, float]:
-    views, every = {method.views[0]: material}, np.arange(len(material.tokens))
-    frozen = raw_outputs(method, {"mean": start["mean"]}, views, every)
-    material = dataclasses.replace(material, given={**material.given, **frozen})
-    fixed = loop.constants_of(start), LossWeights.of(config)
-    return {
-        group: loop.total_loss(
-            StageObjective(method, group), {group: own["params"]}, material, rows, *fixed
-        )
-        / len(rows)
-        for group, own in start.items()
-    }
+    if "epistemic" in start:
+        given = {**material.given, "mean": preset.centres(material, start["mean"])}
+        material = dataclasses.replace(material, given=given)
+    fixed, found = (loop.constants_of(start), LossWeights.of(config)), {}
+    for name, group in preset.routing.routes.items():
+        objective, params = RoutedLosses(preset, **{name: group}), {group: start[group]["params"]}
+        found[group] = loop.total_loss(objective, params, material, rows, *fixed) / len(rows)
+    return found
 
 
 def measure(preset: str, table: VoteTable, features: Features) -> dict[str, Any]:
     config = Config.of(preset, epochs=_EPOCHS[preset], min_steps=0, patience=0)
-    method, rows = for_config(config, table.slots), np.arange(len(table))
+    method: Any = BY_NAME[preset].of(config, table)
+    rows, targets = np.arange(len(table)), targets_of(table)
     if not (method.has_bottleneck and method.class_mask.all()):
         raise CredalError("The PyTorch heads need a label and concepts, all of as many classes.")
-    views = train_data(method, features, table, Splits(rows, rows[:0], rows[:0]), config.batch_size)
-    material, trained = views[method.views[0]], [group for group in method.groups() if group.losses]
-    start = {g.name: initial_variables(g, config.seed, material.tokens.width) for g in trained}
+    views = method.training_data(features, Splits(rows, rows[:0], rows[:0]), config.batch_size)
+    material = dataclasses.replace(views[method.views[0]], given=targets)
+    if preset == "paper":
+        start = method.initial_variables(config.seed, material.tokens.width, *method.networks)
+    else:
+        start = initial_variables(method.networks, config.seed, material.tokens.width)
     kinds = {"PyTorch": False} if preset == "paper" else {}
     kinds["PyTorch, tuned"] = True
     peers = {name: Trainer(material, start, tuned) for name, tuned in kinds.items()}
 
     def rivals(some: Indices) -> dict[str, Any]:
-        ours = functools.partial(train_groups, method, config, views, some, some[:0], show=False)
+        train = method.fit if preset == "paper" else method.fit_networks
+        ours = functools.partial(train, TrainingRun(config, views, targets, some, some[:0]))
         return {"ours": ours} | {
             n: functools.partial(p.train, config, some) for n, p in peers.items()
         }
@@ -87,8 +92,10 @@ def main() -> None:
     timing.compile_afresh()
     table = as_table(DATA.value).split("train")
     table = table.take(np.arange(len(table))[: ROWS.value])
-    encoder = None if table.texts is None else Encoder.of(Config(encoder=ENCODER.value))
-    features = features_of(table, encoder)
+    if table.texts is None:
+        features = Features.of_vectors(np.asarray(table.features))
+    else:
+        features = Encoder.of(Config(encoder=ENCODER.value)).encode(table.texts)
     timing.report({preset: measure(preset, table, features) for preset in PRESETS.value})
 
 

@@ -13,11 +13,9 @@ import credal_jax as cj
 from benchmarks import timing
 from benchmarks.peers.tuning import FineTuner
 from credal_jax.data.given import as_table
-from credal_jax.methods import for_config
-from credal_jax.model.fitting import train_data
-from credal_jax.model.starting import starting_point
+from credal_jax.presets import Tuned
 from credal_jax.training.splits import Splits
-from credal_jax.training.stages import train_groups
+from credal_jax.training.stages import TrainingRun, targets_of
 from experiments.record import launch
 
 DATA = flags.DEFINE_string("data", "cebab", "A benchmark or a file.")
@@ -34,15 +32,17 @@ def main() -> None:
     config = cj.Config.of("tuned", epochs=1, min_steps=0, learning_rate=1e-4, **settings)
     rows = np.arange(len(table))
     splits = Splits(rows, rows[:0], rows[:0])
-    start = starting_point(config, (), for_config(config, table.slots), table, splits)
-    assert start.encoder is not None
-    features = start.encoder.encode(table.contents, "never")
-    data = train_data(start.method, features, table, splits, config.batch_size, start.pretrained)
+    start = Tuned.of(config, table).encode(config, (), table, splits)
+    preset: Any = start.preset
+    data = preset.training_data(start.features, splits, config.batch_size)
     peer = FineTuner(config, table)
 
     def rivals(some: np.ndarray) -> dict[str, Any]:
+        run = TrainingRun(
+            config, data, targets_of(table), some, some[:0], pretrained=start.pretrained
+        )
         return {
-            "ours": lambda: train_groups(start.method, config, data, some, some[:0], show=False),
+            "ours": functools.partial(preset.fit_mean, run),
             "Transformers": functools.partial(peer.train, some, by_length=False),
             "Transformers, grouped by length": functools.partial(peer.train, some, by_length=True),
         }

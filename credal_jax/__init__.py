@@ -6,7 +6,7 @@ Names load on first use, so importing a pure module such as `credal_jax.losses` 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 
 if TYPE_CHECKING:
     from credal_jax.auditing.audit import Audit, audit
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from credal_jax.data.benchmarks import load_benchmark
     from credal_jax.data.read import read_votes
     from credal_jax.data.table import Slot, VoteTable
-    from credal_jax.decisions.needs import Promise
+    from credal_jax.decisions.targets import Promise
     from credal_jax.encoders.encoder import embed
     from credal_jax.errors import CredalError, CredalWarning
     from credal_jax.evaluation.evaluate import evaluate
@@ -57,7 +57,7 @@ _HOMES = {
     "data.benchmarks": ("load_benchmark",),
     "data.read": ("read_votes",),
     "data.table": ("Slot", "VoteTable"),
-    "decisions.needs": ("Promise",),
+    "decisions.targets": ("Promise",),
     "encoders.encoder": ("embed",),
     "errors": ("CredalError", "CredalWarning"),
     "evaluation.evaluate": ("evaluate",),

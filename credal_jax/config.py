@@ -9,29 +9,31 @@ from typing import Any, NamedTuple
 from credal_jax.errors import CredalError
 
 DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
+# It shares the default encoder's vocabulary, so one tokenizer serves both.
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODING = ("encoder", "max_length", "prefix", "precision", "states")
 # The settings that a fitted model can change, since they need no training.
-CALIBRATED_ONLY = ("bound_coverage", "unfamiliar_share", "ambiguous_above")
 DECIDING = (
     *("coverage", "per_class", "critical", "tolerance"),
     *("max_error", "max_missed", "max_review", "confidence"),
-    *CALIBRATED_ONLY,
+    *("max_risk", "bound_coverage", "unfamiliar_share", "ambiguous_above"),
 )
 
 
-class Preset(NamedTuple):
+class PresetDefaults(NamedTuple):
     """A preset's own defaults, and those of them that cannot be changed."""
 
     defaults: Mapping[str, Any] = {}
     fixed: tuple[str, ...] = ()
 
 
-# `methods.register` says which method each one trains. This table is here because it needs no JAX.
+# This table is here, and not with the presets, so that `--help` need not load JAX.
 PRESETS = {
-    "default": Preset(),
-    "paper": Preset(
+    "default": PresetDefaults(),
+    "paper": PresetDefaults(
         {
             "bottleneck": "strict",
+            "max_risk": 1.0,
             "epochs": 50,
             "min_steps": 0,
             "patience": 10,
@@ -42,9 +44,9 @@ PRESETS = {
         },
         fixed=("bottleneck",),
     ),
-    "tuned": Preset(
+    "tuned": PresetDefaults(
         {
-            "encoder": "sentence-transformers/all-MiniLM-L6-v2",
+            "encoder": SENTENCE_ENCODER,
             "states": "tokens",
             "epochs": 4,
             "min_steps": 100,
@@ -55,7 +57,7 @@ PRESETS = {
         },
         fixed=("states",),
     ),
-    "external": Preset(),
+    "external": PresetDefaults(),
 }
 # The presets with attention heads and calibrated bounds.
 _ATTENDING = "default or tuned or external"
@@ -63,7 +65,8 @@ _ATTENDING = "default or tuned or external"
 
 def _setting(default: Any, meaning: str, *allowed: Any, only: str | None = None) -> Any:
     """`allowed` is the choices of a word, or the least and the most of a number."""
-    about = {"help": meaning, "allowed": allowed, "only": only}
+    kind = float if default is None else type(default)
+    about = {"help": meaning, "type": kind, "allowed": allowed, "only": only}
     return dataclasses.field(default=default, metadata=about)
 
 
@@ -75,14 +78,15 @@ class Config:
     here are those of the `default` preset, so make one with `Config.of`.
     """
 
-    preset: str = dataclasses.field(
-        default="default",
-        metadata={"help": "The method to train.", "allowed": PRESETS, "only": None},
-    )
+    preset: str = _setting("default", "The method to train.", *PRESETS)
     seed: int = _setting(0, "Random seed for initialisation, shuffling and dropout.", 0, 2**31 - 1)
-    encoder: str = _setting(DEFAULT_ENCODER, "Hub id or folder of the encoder.")
+    encoder: str = _setting(DEFAULT_ENCODER, "Hub id or folder of one encoder for all heads.")
     max_length: int = _setting(
-        256, "Tokens kept of a text. If not given, a sentence encoder's own limit holds.", 8, 8192
+        256,
+        "Cut each text to this many tokens. If not given, a text is read whole, up to 8,192 "
+        "tokens, in windows of this size or of a sentence encoder's own; tuned reads one window.",
+        8,
+        8192,
     )
     prefix: str = _setting("", "Put before each text, as 'query: ' for e5. If not given, its own.")
     tune_layers: int = _setting(
@@ -110,6 +114,9 @@ class Config:
     tolerance: float = _setting(
         0.0, "How far off on an ordered scale still counts as right.", 0, math.inf
     )
+    max_risk: float = _setting(
+        0.2, "Highest risk of a trusted item; 1 is no limit. An error target replaces 0.2.", 0, 1
+    )
     max_error: float = _setting(1.0, "Highest error rate among trusted items.", 1e-6, 1)
     max_missed: float = _setting(1.0, "Highest miss rate of the critical classes.", 1e-6, 1)
     max_review: float = _setting(1.0, "Highest share of items that are not trusted.", 1e-6, 1)
@@ -130,9 +137,9 @@ class Config:
         0.5,
         only=_ATTENDING,
     )
-    ambiguous_above: float = _setting(
-        0.3,
-        "Expected vote entropy or spread, in nats, above which aleatoric counts as high.",
+    ambiguous_above: float | None = _setting(
+        None,
+        "Trust no item whose expected vote entropy or spread, in nats, is above this.",
         0,
         math.inf,
         only=_ATTENDING,
@@ -151,7 +158,9 @@ class Config:
     weight_decay: float = _setting(0.3, "AdamW's weight decay.", 0, math.inf)
     hidden: int = _setting(128, "Hidden width of each head.", 1, 10**5)
     dropout: float = _setting(0.15, "Dropout rate inside each head.", 0, 0.95)
-    members: int = _setting(2, "Ensemble size of each head.", 1, 64, only=_ATTENDING)
+    members: int = _setting(
+        2, "Ensemble size of each head; on small data, twice this.", 1, 64, only=_ATTENDING
+    )
     feature_dropout: float = _setting(
         0.45, "Dropout rate on the encoder's states.", 0, 0.95, only=_ATTENDING
     )
@@ -205,24 +214,37 @@ class Config:
                 "The second argument is the preset's name, and not labels. Give features and "
                 'labels together, as in fit({"features": X, "label": y}).'
             )
-        fields = {field.name: field for field in dataclasses.fields(cls)}
+        defaults: Any = PRESETS.get(preset, PresetDefaults()).defaults
+        return cls(preset=preset, **defaults)._changed(settings)
+
+    def _changed(self, settings: Mapping[str, Any]) -> "Config":
+        """Returns a copy with these settings. Refuses one that the preset does not have."""
+        fields = {field.name: field for field in dataclasses.fields(self)}
         if unknown := settings.keys() - fields.keys():
             raise CredalError(
                 f"Unknown setting {sorted(unknown)}. The settings are {list(fields)}."
             )
-        defaults, fixed = PRESETS.get(preset, Preset())
-        config = cls(preset=preset, **{**defaults, **settings})
+        config, preset = dataclasses.replace(self, **settings), self.preset
         for name in settings:
             if (only := fields[name].metadata["only"]) and preset not in only.split(" or "):
                 raise CredalError(f"--{name} has a meaning only with --preset={only}.")
-            if name in fixed and getattr(config, name) != defaults[name]:
-                raise CredalError(f"--{name} is always {defaults[name]} with --preset={preset}.")
+            if name in PRESETS[preset].fixed and getattr(config, name) != getattr(self, name):
+                raise CredalError(
+                    f"--{name} is always {getattr(self, name)} with --preset={preset}."
+                )
         return config
+
+    @property
+    def risk_cap(self) -> float:
+        """The `max_risk` in force. A target on errors or on reviews replaces only its default."""
+        replaced = min(self.max_error, self.max_review) < 1 and self.max_risk == Config.max_risk
+        return 1.0 if replaced else self.max_risk
 
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
-    kind: Any = type(field.default)
-    allowed = field.metadata["allowed"]
+    kind, allowed = field.metadata["type"], field.metadata["allowed"]
+    if value is None and field.default is None:
+        return None
     if field.name == "ordered" and str(value).casefold() in ("true", "false"):
         return ("label",) if str(value).casefold() == "true" else ()
     if kind is tuple:

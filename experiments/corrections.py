@@ -16,7 +16,7 @@ import credal_jax as cj
 from credal_jax.baselines.estimate import GroundTruth
 from credal_jax.data.given import as_table
 from credal_jax.data.table import has_label, regroup_classes
-from credal_jax.methods.scores import Scores
+from credal_jax.presets.outputs import Scores
 from experiments import plots
 from experiments.internals import slot_scores
 from experiments.record import curve_over_seeds, gains, launch, write_result

@@ -22,7 +22,7 @@ from credal_jax.data.table import LABEL, regroup_classes
 from credal_jax.decisions.label_sets import unimodal
 from credal_jax.evaluation import measures
 from credal_jax.evaluation.intervals import Measure
-from credal_jax.methods.rescaling import temperatures
+from credal_jax.presets.rescaling import stack_weights
 from experiments.internals import aligned
 from experiments.record import launch, write_result
 from experiments.significance import paired_tests, seed_means
@@ -61,7 +61,7 @@ def likeliest_rows(model: cj.Model, validation: cj.VoteTable, scored: cj.VoteTab
         np.log(model.predict(part).probabilities + 1e-30) for part in (validation, scored)
     )
     votes = regroup_classes(validation, model.slots).votes[..., : known.shape[1]]
-    (temperature,) = temperatures(known[:, None], votes, np.ones(votes.shape[1:], bool))
+    (temperature,), _ = stack_weights(known[:, None], None, votes, np.ones(votes.shape[1:], bool))
     rescaled = special.softmax(new / temperature, -1).tolist()
     return [{"probabilities": dict(zip(model.slots[0].classes, p, strict=True))} for p in rescaled]
 

@@ -15,7 +15,7 @@ from absl import flags
 
 import credal_jax as cj
 from credal_jax.evaluation.metrics import auroc
-from credal_jax.methods.default_v2 import DefaultV2
+from credal_jax.presets.default import Default
 from experiments.causes.tasks import Intents
 from experiments.record import launch, write_result
 
@@ -62,7 +62,7 @@ def main() -> None:
     )
     scores = {"cosine": np.sum(u * v, -1) / np.linalg.norm(u, axis=-1) / np.linalg.norm(v, axis=-1)}
     for name, compares in (("joint", False), ("joint and separate", True)):
-        with mock.patch.object(DefaultV2, "compares_pairs", compares):
+        with mock.patch.object(Default, "compares_pairs", compares):
             rows = cj.fit(table, encoder=ENCODER.value).predict(scored)
         scores[name] = np.array([row["probabilities"]["yes"] for row in rows])
     same = scored.votes[:, 0, scored.slots[0].classes.index("yes")] > 0

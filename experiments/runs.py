@@ -15,7 +15,7 @@ from absl import flags
 import credal_jax
 from credal_jax._runtime.atomic import replacing
 from credal_jax.data.table import VoteTable
-from credal_jax.model.contents import item_hashes
+from credal_jax.decisions.units import item_hashes
 from experiments.record import plain, provenance, write_json
 
 RUNS = flags.DEFINE_string("runs", "runs", "The folder for each run's record and predictions.")

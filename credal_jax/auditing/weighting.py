@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -16,7 +15,7 @@ from credal_jax.auditing.slot_votes import SlotVotes
 from credal_jax.data.table import VoteTable
 from credal_jax.encoders.features import Indices
 from credal_jax.errors import warn
-from credal_jax.training.groups import TARGETS, Group
+from credal_jax.routing import RoutingTable, Stage
 
 _NAME = "annotator_weights"
 
@@ -72,14 +71,12 @@ class Weighting:
         return self._assessed[key]
 
 
-def with_weights(groups: Sequence[Group]) -> tuple[Group, ...]:
-    """Declares the weights, and that each group that reads a target reads them too."""
-    return (
-        Group(name=_NAME, reads=("annotators", "votes")),
-        *(
-            dataclasses.replace(group, reads=(*group.reads, _NAME))
-            if TARGETS.keys() & set(group.reads)
-            else group
-            for group in groups
-        ),
+def with_weights(table: RoutingTable) -> RoutingTable:
+    """Declares the weights, and that each stage that reads a training target reads them too."""
+    stages = (
+        dataclasses.replace(stage, reads=(*stage.reads, _NAME))
+        if {"votes", "entropy"}.intersection(stage.reads)
+        else stage
+        for stage in table.stages
     )
+    return RoutingTable((Stage((_NAME,), reads=("annotators", "votes")), *stages))

@@ -12,7 +12,7 @@ from jax.scipy.special import digamma, gammaln
 from jaxtyping import Array, Float, PyTree
 
 from credal_jax import losses
-from credal_jax._masking import entropy, masked, softmax
+from credal_jax._core.arrays import entropy, masked, softmax
 from credal_jax.baselines.bench import Bench
 from credal_jax.baselines.estimate import Estimate
 from credal_jax.baselines.families import ClassMask, Family, Outputs, Penalty

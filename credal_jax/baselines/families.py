@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PyTree
 
 from credal_jax import losses
-from credal_jax._masking import softmax
+from credal_jax._core.arrays import softmax
 from credal_jax.baselines.estimate import Estimate, entropy
 from credal_jax.baselines.networks import NetworkOutput
-from credal_jax.heads.signals import class_mask_of
 from credal_jax.routing import Loss, Params, Routes
+from credal_jax.task import class_mask_of
 from credal_jax.training.step import Batch
 
 ClassMask = Bool[np.ndarray, "slots classes"]

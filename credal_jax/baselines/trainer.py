@@ -21,11 +21,10 @@ from credal_jax.encoders.features import Features, Indices
 from credal_jax.heads import Inputs
 from credal_jax.training.batches import BatchShape
 from credal_jax.training.checkpoints import Checkpoint
-from credal_jax.training.groups import initialise, targets_of
 from credal_jax.training.inference import run_network
 from credal_jax.training.loop import TrainData
 from credal_jax.training.scaler import Scaler
-from credal_jax.training.schedule import train_stage
+from credal_jax.training.stages import initialise, targets_of, train_stage
 
 
 def config_at(level: str, settings: dict[str, Any]) -> Config:

@@ -221,7 +221,7 @@ def evaluate(
         result = model.evaluate(table, **flags)
         for note in model.notes:
             say(f"note: {note}")
-        note = model._contents.method.evaluation_note
+        note = model._contents.preset.evaluation_note
         if note and result["concept_rho_aleatoric_entropy"].n:
             say(f"note: {note}")
     if json:

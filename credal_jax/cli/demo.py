@@ -9,7 +9,7 @@ from scipy import stats
 
 import credal_jax as cj
 from credal_jax.data.synthetic import shuffled_splits, synthetic_reviews, unfamiliar_texts
-from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.policy import ACTIONS
 from credal_jax.encoders.features import Indices
 from credal_jax.evaluation.metrics import spearman
 from credal_jax.evaluation.result import TITLES

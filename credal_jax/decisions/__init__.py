@@ -1,1 +1,1 @@
-"""From scores to what to do: actions, label sets and risk."""
+"""From scores to decisions: risk, label sets and actions, and the calibrators that fit them."""

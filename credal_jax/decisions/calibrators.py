@@ -1,145 +1,210 @@
-"""The calibrators, declared as groups: each is handed only the scores that it reads."""
+"""The calibrators: plain functions from held-out scores and outcomes to the parts of a policy."""
 
-import functools
+import math
+import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import Bool, Float, PyTree
+from jaxtyping import Bool, Float, Int
 
 from credal_jax.config import Config
-from credal_jax.decisions.actions import Thresholds
+from credal_jax.data.table import VoteTable, leading
 from credal_jax.decisions.label_sets import conformal_cut, probability_cuts, unimodal
-from credal_jax.decisions.needs import Needs, Promise, critical_cut, fit_gate
-from credal_jax.decisions.policy import Evidence, Guard, Outcomes, Policy, is_critical
-from credal_jax.decisions.radius import BoundSample, fit_radius
-from credal_jax.decisions.risk import RiskCurve
-from credal_jax.decisions.tolerance import Tolerance
-from credal_jax.methods import Method
-from credal_jax.training.groups import Given, Group
+from credal_jax.decisions.policy import DATA, REVIEW, CriticalClassRule, Policy, Thresholds
+from credal_jax.decisions.radius import BoundSample
+from credal_jax.decisions.risk import (
+    ReducibleCurve,
+    RowScores,
+    fit_reducible_curve,
+    fit_risk_curve,
+    raw_row_risk,
+    right_classes,
+    row_risk,
+)
+from credal_jax.decisions.targets import (
+    AcceptRule,
+    ErrorTargets,
+    Promise,
+    critical_cut,
+    fit_accept_rule,
+)
+from credal_jax.decisions.units import Copies, evidence_units
+from credal_jax.task import Task
 
-_VOTES = "calibration_votes"
+
+class Outcomes(NamedTuple):
+    """What the annotators said of the calibration rows, on the primary slots.
+
+    Attributes:
+      plurality: 1 for the leading class, and 1/k for each of k tied ones. It sums to less where a
+        class that the model lacks leads.
+      voted: Whether the slot has votes.
+      units: Rows with the same number are one unit of evidence.
+      cross_fitted: Whether the row also trained the model, and was scored by one fitted without it.
+      shares: Each class's share of the votes. None in a model from before release 0.3.
+      disagreement: The chance that two of the row's annotators differ; NaN with a single vote.
+    """
+
+    plurality: Float[np.ndarray, "items slots classes"]
+    voted: Bool[np.ndarray, "items slots"]
+    units: Int[np.ndarray, " items"]
+    cross_fitted: Bool[np.ndarray, " items"]
+    shares: Float[np.ndarray, "items slots classes"] | None = None
+    disagreement: Float[np.ndarray, "items slots"] | None = None
+
+    @classmethod
+    def of(cls, task: Task, table: VoteTable, copies: Copies) -> "Outcomes":
+        """Returns the outcomes of the distinct items. Each is the mean over the item's copies."""
+        primary = np.flatnonzero(task.primary_slots)
+        votes, mask = table.votes[:, primary], task.class_mask[primary]
+        counts, top, several = votes.sum(-1), leading(votes), table.shows_ambiguity[:, primary]
+        shares = votes / np.maximum(counts, 1e-30)[..., None]
+        # Drawing the two annotators without replacement makes the estimate unbiased.
+        unbiased = np.where(table.exact[:, primary], 1, counts / np.maximum(counts - 1, 0.5))
+        disagreement = copies.mean((1 - np.sum(shares**2, -1)) * unbiased, several)
+
+        top = top / np.maximum(top.sum(-1, keepdims=True), 1)
+        if not task.has_label:  # A label of the set that the model lacks makes the row an error.
+            others = table.votes[:, len(task.classes) :]
+            top[:, 0] *= np.prod(
+                np.sign(others[..., 0] - others[..., 1]) / 2 + 0.5,
+                -1,
+                keepdims=True,
+                where=others.any(-1),
+            )
+
+        def of_known_classes(x: Float[np.ndarray, "rows slots all"]) -> np.ndarray:
+            return copies.mean(x[..., : mask.shape[-1]] * mask, counts > 0)
+
+        return cls(
+            plurality=of_known_classes(top),
+            voted=copies.mean(counts, counts > 0) > 0,
+            units=evidence_units(table)[copies.first],
+            cross_fitted=np.zeros(len(copies.first), bool),
+            shares=of_known_classes(shares),
+            disagreement=np.where(copies.mean(counts, several) > 0, disagreement, np.nan),
+        )
 
 
-def calibrators(method: Method, config: Config, critical: Sequence[int] = ()) -> tuple[Group, ...]:
-    """Returns the calibrators that follow a method's groups in its routing table."""
-    radius = functools.partial(_radii, method, config)
-    cuts = functools.partial(_cuts, method, config)
-    risk = functools.partial(_risk_curve, tolerance_of(method, config))
-    reads = ("mean", "epistemic", "second_opinion", "votes", _VOTES)
-    return (
-        *([Group(name="bounds", reads=reads, finalize=radius)] if method.calibrated else []),
-        Group(name="label_set", reads=("mean", _VOTES), finalize=cuts),
-        Group(name="risk", reads=("mean", "raw_risk", _VOTES), finalize=risk),
-        Group(
-            name="action",
-            reads=("mean", "epistemic", method.aleatoric_source, "raw_risk", "risk", _VOTES),
-            finalize=functools.partial(_action_rules, method, config, list(critical)),
-        ),
+class CalibrationSet(NamedTuple):
+    """Held-out rows' scores and outcomes, without their texts, so that they can be used again.
+
+    `assumption` is a sentence that every promise from these rows must carry, or empty.
+    """
+
+    scores: RowScores
+    outcomes: Outcomes
+    bounds: Sequence[BoundSample] = ()
+    assumption: str = ""
+
+    def take(self, rows: Bool[np.ndarray, " items"]) -> "CalibrationSet":
+        scores, outcomes = jax.tree.map(operator.itemgetter(rows), (self.scores, self.outcomes))
+        return self._replace(scores=scores, outcomes=outcomes)
+
+
+def row_errors(task: Task, tolerance: float, rows: CalibrationSet) -> Float[np.ndarray, " items"]:
+    """Returns the chance that any slot is wrong, with ties broken at random; NaN with no votes."""
+    right = (rows.outcomes.plurality * right_classes(task, tolerance, rows.scores.choices)).sum(-1)
+    voted = rows.outcomes.voted
+    return np.where(voted.any(-1), 1 - right.prod(-1, float, where=voted).round(6), np.nan)
+
+
+def unfamiliar_threshold(epistemic: Float[np.ndarray, " items"], share: float) -> float:
+    """Returns the score that a new familiar row exceeds with `share`, or with 1 / (rows + 1)."""
+    rank = min(math.ceil((len(epistemic) + 1) * (1 - share)), len(epistemic))
+    return float(np.sort(epistemic)[rank - 1])
+
+
+def fit_reducible(rows: CalibrationSet) -> ReducibleCurve | None:
+    """Fits `reducible` to each row's unbiased estimate, if the rows kept their vote shares."""
+    scores, outcomes, *_ = rows.take(rows.outcomes.voted.any(-1) & ~rows.scores.flagged)
+    if outcomes.shares is None or outcomes.disagreement is None:
+        return None
+    p, voted = scores.probabilities, outcomes.voted
+    brier = 1 + np.sum(p * (p - 2 * outcomes.shares), -1)
+    several = np.isfinite(outcomes.disagreement)
+
+    def over_slots(x: Float[np.ndarray, "items slots"], known: np.ndarray) -> np.ndarray:
+        count = np.where(known.any(-1), known.sum(-1), np.nan)
+        return x.sum(-1, where=known) * known.shape[1] / count
+
+    return fit_reducible_curve(
+        scores, over_slots(brier, voted), over_slots(outcomes.disagreement, several)
     )
 
 
-def tolerance_of(method: Method, config: Config) -> Tolerance:
-    return Tolerance(method.headline_scales, config.tolerance)
-
-
-def fit_calibrators(
-    method: Method,
+def fit_policy(
+    task: Task,
     config: Config,
     critical: Sequence[int],
-    evidence: Evidence,
-    outcomes: Outcomes,
-    bounds: Sequence[BoundSample],
+    rows: CalibrationSet,
+    thresholds: Thresholds,
+    *,
+    radius: Sequence[float] | None = None,
+    reducible: ReducibleCurve | None = None,
 ) -> Policy:
-    """Fits each calibrator to the calibration rows."""
-    available: dict[str, PyTree] = {
-        "mean": evidence.probabilities,
-        "epistemic": (evidence.epistemic, evidence.by_class, evidence.flagged),
-        method.aleatoric_source: evidence.aleatoric,
-        "raw_risk": evidence.raw_risk,
-        "bounds": bounds,
-        _VOTES: outcomes,
-    }
-    for group in calibrators(method, config, critical):
-        assert group.finalize is not None
-        available[group.name] = group.finalize(None, group.declared(available))
+    """Fits the risk, the label sets and the rule for `trust`, which all presets share."""
+    scores, outcomes = rows.scores, rows.outcomes
+    wrong, raw = (
+        row_errors(task, config.tolerance, rows),
+        raw_row_risk(task, config.tolerance, scores),
+    )
+    read_whole = np.isfinite(wrong) & ~scores.flagged
+    curve = fit_risk_curve(raw[read_whole], wrong[read_whole])
+
+    targets = ErrorTargets(
+        config.max_error, config.max_missed, config.max_review, config.confidence
+    )
+    rule, promises, excluded = None, list[Promise](), scores.flagged
+    if critical:
+        rule, promises = _fit_critical_rule(rows, list(critical), config.coverage, targets)
+        excluded = excluded | rule.holds_back(scores)
+    accept = AcceptRule(config.risk_cap, *thresholds)
+    if min(targets[:3]) < 1:
+        risk = row_risk(task, curve, config.tolerance, scores)
+        accept, more = fit_accept_rule(
+            risk, scores.epistemic, wrong, excluded, outcomes.units, targets, config.risk_cap
+        )
+        promises += more
+
+    caveats = {"approximate": bool(outcomes.cross_fitted.any()), "assumption": rows.assumption}
     return Policy(
-        risk=available["risk"],
-        cuts=available["label_set"],
-        radius=available["bounds"] or None,
-        tolerance=tolerance_of(method, config),
-        **available["action"],
+        thresholds=thresholds,
+        risk=curve,
+        reducible=reducible,
+        cuts=_fit_label_set_cuts(task, config, rows),
+        radius=radius,
+        tolerance=config.tolerance,
+        accept=accept,
+        critical=rule,
+        held_back=REVIEW if scores.aleatoric.any() else DATA,
+        promises=[promise._replace(**caveats) for promise in promises],  # type: ignore[arg-type]
     )
 
 
-def _wrong(
-    probabilities: Float[np.ndarray, "items slots classes"],
-    outcomes: Outcomes,
-    tolerance: Tolerance,
-) -> Bool[np.ndarray, "items slots"]:
-    return np.asarray(~(outcomes.leading & tolerance.accepted(probabilities)).any(-1))
-
-
-def _radii(method: Method, config: Config, _: None, given: Given) -> list[float]:
-    return [fit_radius(slot, config.bound_coverage, method.margin) for slot in given["bounds"]]
-
-
-def _cuts(method: Method, config: Config, _: None, given: Given) -> list[float]:
-    p, outcomes = given["mean"][:, 0], given[_VOTES]
-    p, leading = unimodal(p) if any(method.headline_scales[:1]) else p, outcomes.leading[:, 0]
+def _fit_label_set_cuts(task: Task, config: Config, rows: CalibrationSet) -> list[float]:
+    p, (plurality, voted, units, *_) = rows.scores.probabilities[:, 0], rows.outcomes
+    p = np.maximum(unimodal(p) if any(task.scales[:1]) else p, rows.scores.flagged[:, None])
     # A class that the model lacks has probability 0, and counts against the coverage.
-    unknown = outcomes.voted[:, 0] & ~leading.any(-1)
-    p, leading = np.c_[p, np.zeros(len(p))], np.c_[leading, unknown]
-    cuts = probability_cuts(p, leading, outcomes.units, config.coverage, per_class=config.per_class)
+    unknown = (voted[:, 0] - plurality[:, 0].sum(-1)).round(4)
+    p, truth = np.c_[p, np.zeros(len(p))], np.c_[plurality[:, 0], unknown]
+    cuts = probability_cuts(p, truth, units, config.coverage, per_class=config.per_class)
     return list(cuts[:-1].tolist())
 
 
-def _risk_curve(tolerance: Tolerance, _: None, given: Given) -> RiskCurve:
-    p, outcomes = given["mean"], given[_VOTES]
-    raw, wrong = tolerance.raw_risk(p, given["raw_risk"]), _wrong(p, outcomes, tolerance)
-    return RiskCurve.fit(raw[outcomes.voted], wrong[outcomes.voted])
-
-
-def _action_rules(
-    method: Method, config: Config, critical: list[int], _: None, given: Given
-) -> dict[str, PyTree]:
-    """Returns the fields of `Policy` that choose an action."""
-    (epistemic, by_class, flagged), outcomes = given["epistemic"], given[_VOTES]
-    aleatoric = given[method.aleatoric_source]
-    evidence = Evidence(given["mean"], by_class, given["raw_risk"], epistemic, aleatoric, flagged)
-    needs = Needs(*(getattr(config, name) for name in Needs._fields))
-    guard, gate, promises, excluded = None, None, list[Promise](), flagged
-    if critical:
-        guard, promises = _guard(evidence, outcomes, critical, config.coverage, needs)
-        excluded = flagged | guard.holds(evidence)
-    if needs.stated:
-        tolerance = tolerance_of(method, config)
-        wrong = _wrong(evidence.probabilities, outcomes, tolerance) & outcomes.voted
-        erred = np.where(outcomes.voted.any(-1), wrong.any(-1), np.nan)
-        risk = given["risk"](tolerance.raw_risk(evidence.probabilities, evidence.raw_risk)).mean(-1)
-        gate, more = fit_gate(risk, epistemic, erred, excluded, outcomes.units, needs)
-        promises += more
-    thresholds = Thresholds.at_medians(epistemic, aleatoric)
-    if method.calibrated:
-        thresholds = Thresholds.stated(epistemic, config.unfamiliar_share, config.ambiguous_above)
-    approximate = bool(outcomes.cross_fitted.any())
-    return {
-        "thresholds": thresholds,
-        "guard": guard,
-        "gate": gate,
-        "promises": [promise._replace(approximate=approximate) for promise in promises],
-        # With no sign of ambiguity anywhere, doubt is ignorance.
-        "held_back": "review" if aleatoric.any() else "data",
-    }
-
-
-def _guard(
-    evidence: Evidence, outcomes: Outcomes, critical: list[int], coverage: float, needs: Needs
-) -> tuple[Guard, list[Promise]]:
-    rows = is_critical(outcomes.leading[:, 0], critical)
-    p, units = evidence.probabilities[rows, 0], outcomes.units[rows]
-    p_critical, doubt = p[:, critical].sum(-1), np.median(evidence.by_class[:, 0, critical].max(-1))
-    if needs.max_missed == 1:
-        return Guard(critical, conformal_cut(p_critical, units, coverage), float(doubt)), []
-    caught = np.isin(p.argmax(-1), critical)
-    cut, promise = critical_cut(p_critical, caught, units, len(rows), needs)
-    return Guard(critical, cut, float(doubt)), [promise]
+def _fit_critical_rule(
+    rows: CalibrationSet, classes: list[int], coverage: float, targets: ErrorTargets
+) -> tuple[CriticalClassRule, list[Promise]]:
+    scores, units = rows.scores, rows.outcomes.units
+    p, truth, doubt = (
+        x[:, 0, classes] for x in (scores.probabilities, rows.outcomes.plurality, scores.by_class)
+    )
+    p, truth, promises = p.sum(-1), truth.sum(-1), []
+    if targets.max_missed == 1:
+        cut = conformal_cut(p, truth, units, coverage)
+    else:
+        caught = np.isin(scores.choices[:, 0], classes)
+        cut, *promises = critical_cut(p, caught, truth, units, targets)
+    return CriticalClassRule(classes, cut, float(np.median(doubt.max(-1)))), promises

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Int
 
 from credal_jax.decisions.units import typical_unit_size
 
@@ -18,7 +18,7 @@ def rows_needed(coverage: float) -> int:
 
 def probability_cuts(
     probabilities: Float[np.ndarray, "items classes"],
-    leading: Bool[np.ndarray, "items classes"],
+    plurality: Float[np.ndarray, "items classes"],
     units: Int[np.ndarray, " items"],
     coverage: float,
     *,
@@ -26,43 +26,51 @@ def probability_cuts(
 ) -> Float[np.ndarray, " classes"]:
     """Returns the probability at which each class enters a set; 0 where the rows are too few.
 
-    `leading` marks each row's majority, with all of a tie. Overall, a set covers a row if it holds
-    any of them. Per class, each class is calibrated on the rows that it leads alone.
+    `plurality` is 1 for a row's leading class, and 1/k for each of k tied ones.
     """
     if per_class:
-        alone = leading & (leading.sum(-1, keepdims=True) == 1)
-        columns = zip(probabilities.T, alone.T, strict=True)
-        return np.array([conformal_cut(p[rows], units[rows], coverage) for p, rows in columns])
-    best, voted = (probabilities * leading).max(-1), leading.any(-1)
-    return np.full(probabilities.shape[1], conformal_cut(best[voted], units[voted], coverage))
+        columns = zip(probabilities.T, plurality.T, strict=True)
+        return np.array([conformal_cut(p, share, units, coverage) for p, share in columns])
+    cut = conformal_cut(probabilities, plurality, units, coverage)
+    return np.full(probabilities.shape[1], cut)
 
 
-def allowed_misses(units: Int[np.ndarray, " rows"], coverage: float) -> int:
+def allowed_misses(
+    weights: Float[np.ndarray, " rows"], units: Int[np.ndarray, " rows"], coverage: float
+) -> float:
     """Returns how many calibration rows may fall below the cut; negative if the rows are too few.
 
     It is the largest k with `(k + m) / (n + m) <= 1 - coverage`, as if a new unit of the typical
-    size m were missed whole. With m = 1 this is the usual rank `floor((n + 1) (1 - coverage))`.
+    size m were missed whole. With m = 1 this gives the usual rank `floor((n + 1) (1 - coverage))`.
     """
-    size = typical_unit_size(units)
-    return math.floor((len(units) + size) * (1 - coverage) - size + 1e-9)
+    size = typical_unit_size(units[weights > 0])
+    return (weights.sum(dtype=float) + size) * (1 - coverage) - size + 1e-4
 
 
 def conformal_cut(
-    true_probability: Float[np.ndarray, " rows"], units: Int[np.ndarray, " rows"], coverage: float
+    probabilities: Float[np.ndarray, "rows *classes"],
+    truth: Float[np.ndarray, "rows *classes"],
+    units: Int[np.ndarray, " rows"],
+    coverage: float,
 ) -> float:
     """Returns the probability that a new row's true class reaches at the rate `coverage`."""
-    misses = allowed_misses(units, coverage)
-    return float(np.sort(true_probability)[misses]) if misses >= 0 else 0.0
+    misses = allowed_misses(truth.reshape(len(units), -1).sum(-1), units, coverage)
+    if misses < 0:
+        return 0.0
+    values, weights = probabilities[truth > 0], truth[truth > 0]
+    order = np.argsort(values, kind="stable")
+    return float(values[order][np.searchsorted(weights[order].cumsum(dtype=float), misses)])
 
 
-def unimodal(values: Shaped[np.ndarray, "items classes"]) -> Shaped[np.ndarray, "items classes"]:
+def unimodal(values: Float[np.ndarray, "items classes"]) -> Float[np.ndarray, "items classes"]:
     """Fills each row's valleys, so that the classes that reach any cut form a range.
 
     >>> unimodal(np.array([[0.3, 0.1, 0.4, 0.2]])).tolist()
     [[0.3, 0.3, 0.4, 0.2]]
     """
-    from_right = np.maximum.accumulate(values[:, ::-1], -1)[:, ::-1]
-    return np.minimum(np.maximum.accumulate(values, -1), from_right)
+    before = np.tri(values.shape[1], dtype=np.float32)
+    left, right = ((values[:, None] * side[None]).max(-1) for side in (before, before.T))
+    return values.__array_namespace__().minimum(left, right)
 
 
 def label_ranges(
@@ -73,12 +81,12 @@ def label_ranges(
     With one cut for all classes the set is a range already. Each class's own cut may leave gaps,
     and filling them only adds coverage.
     """
-    return unimodal(label_sets(unimodal(probabilities), cuts))
+    return unimodal(label_sets(unimodal(probabilities), cuts).astype(np.float32)) > 0
 
 
 def label_sets(
     probabilities: Float[np.ndarray, "items classes"], cuts: Float[np.ndarray, " classes"]
 ) -> Bool[np.ndarray, "items classes"]:
     """Marks the classes that reach their cuts, and always the likeliest."""
-    likeliest = probabilities == probabilities.max(-1, keepdims=True, initial=0)
-    return likeliest | (probabilities >= cuts * (1 - ROUNDING))
+    likeliest = probabilities == probabilities.max(-1, keepdims=True)
+    return likeliest | (probabilities >= np.float32(cuts[None] * (1 - ROUNDING)))

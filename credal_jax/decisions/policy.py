@@ -1,106 +1,147 @@
-"""The decision policy: what is fitted on the calibration split, and the decisions it makes."""
+"""The decisions of a calibrated model. They run on NumPy in `predict`, and on JAX in an export."""
 
 import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Int
 
-from credal_jax.decisions.actions import Thresholds
 from credal_jax.decisions.label_sets import label_ranges, label_sets
-from credal_jax.decisions.needs import Gate, Promise
-from credal_jax.decisions.risk import RiskCurve
-from credal_jax.decisions.tolerance import Tolerance
+from credal_jax.decisions.risk import (
+    ReducibleCurve,
+    RiskCurve,
+    RowScores,
+    error_sizes,
+    row_risk,
+)
+from credal_jax.decisions.targets import AcceptRule, Promise
+from credal_jax.task import Task
+
+ACTIONS = ("trust", "data", "review", "abstain")
+TRUST, DATA, REVIEW, ABSTAIN = range(4)
+_LARGE_REDUCIBLE, _LARGE_DISAGREEMENT = 0.18, 0.3
 
 
-class Evidence(NamedTuple):
-    """What decisions are made from. The slots are the label, or with no label the concepts."""
+class Thresholds(NamedTuple):
+    """A row is unfamiliar if its `epistemic` is above the first, and ambiguous above the second."""
 
-    probabilities: Float[np.ndarray, "items slots classes"]
-    by_class: Float[np.ndarray, "items slots classes"]
-    raw_risk: Float[np.ndarray, "items slots"]
-    epistemic: Float[np.ndarray, " items"]
-    aleatoric: Float[np.ndarray, " items"]
-    flagged: Bool[np.ndarray, " items"]
+    epistemic: float
+    aleatoric: float | None
 
+    @classmethod
+    def at_medians(
+        cls, epistemic: Float[np.ndarray, " items"], aleatoric: Float[np.ndarray, " items"]
+    ) -> "Thresholds":
+        return cls(float(np.median(epistemic)), float(np.median(aleatoric)))
 
-class Outcomes(NamedTuple):
-    """`leading` marks each slot's majority. It is empty where an unknown class leads.
-
-    Rows with the same number in `units` are one unit of evidence: see `evidence_units`.
-    `cross_fitted` rows also trained the model, and were scored by one fitted without them.
-    """
-
-    leading: Bool[np.ndarray, "items slots classes"]
-    voted: Bool[np.ndarray, "items slots"]
-    units: Int[np.ndarray, " items"]
-    cross_fitted: Bool[np.ndarray, " items"]
+    def quadrants(
+        self, epistemic: Float[np.ndarray, " items"], aleatoric: Float[np.ndarray, " items"]
+    ) -> Int[np.ndarray, " items"]:
+        """Returns the action that these two scores alone call for, as a position in `ACTIONS`."""
+        ambiguous = aleatoric > (np.inf if self.aleatoric is None else self.aleatoric)
+        return DATA * (epistemic > self.epistemic) + REVIEW * ambiguous
 
 
-class Decisions(NamedTuple):
-    risk: Float[np.ndarray, " items"]
-    label_set: Bool[np.ndarray, "items classes"]
-    action: Shaped[np.ndarray, " items"]
+class CriticalClassRule(NamedTuple):
+    """Holds back a row that is predicted safe, if its critical classes reach `probability`.
 
-
-class Guard(NamedTuple):
-    """Holds back a row that is predicted safe while its critical classes reach `probability`.
-
-    Above `doubt`, the critical classes' epistemic score asks for data and not for review.
+    `doubt` is the typical epistemic uncertainty about those classes on the calibration rows.
     """
 
     classes: Sequence[int]
     probability: float
     doubt: float
 
-    def holds(self, evidence: Evidence) -> Bool[np.ndarray, " items"]:
-        p, critical = evidence.probabilities[:, 0], list(self.classes)
-        plausible = p[:, critical].sum(-1) >= self.probability
-        return np.asarray(plausible & ~np.isin(p.argmax(-1), critical))
+    def holds_back(self, rows: RowScores) -> Bool[np.ndarray, " items"]:
+        p = rows.probabilities[:, 0]
+        classes = np.arange(p.shape[-1])[None]
+        critical = np.isin(classes, self.classes)
+        predicted = (critical & (classes == rows.choices[:, :1])).any(-1)
+        return ((p * critical).sum(-1) >= self.probability) & ~predicted
+
+    def in_doubt(self, rows: RowScores) -> Bool[np.ndarray, " items"]:
+        critical = np.isin(np.arange(rows.by_class.shape[-1])[None], self.classes)
+        return (critical & (rows.by_class[:, 0] > self.doubt)).any(-1)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Policy:
-    """With no stated need there is no `gate`, and the thresholds alone decide what is trusted.
+    """Everything that is fitted on the calibration rows.
 
-    `radius` multiplies each slot's ellipsoids for the bounds. `held_back` is the action of a row
-    that is not trusted although both of its scores are low.
+    Attributes:
+      thresholds: Where `epistemic` and `aleatoric` count as high.
+      risk: Calibrates the probability of an error.
+      reducible: Calibrates the model's part of the error. None if the model does not predict it.
+      cuts: The probability at which each class enters the label set.
+      radius: Multiplies each slot's ellipsoids for the bounds. None leaves them as they are.
+      tolerance: How far off on an ordered scale still counts as right.
+      accept: Which rows are trusted.
+      critical: Which of those are held back all the same.
+      held_back: Without `reducible`, the action of an untrusted row whose scores are both low.
+      promises: How each error target fared.
     """
 
     thresholds: Thresholds
     risk: RiskCurve
+    reducible: ReducibleCurve | None
     cuts: Sequence[float]
-    guard: Guard | None
-    gate: Gate | None
-    promises: Sequence[Promise]
     radius: Sequence[float] | None
-    held_back: str
-    tolerance: Tolerance
-
-    def risk_of(self, evidence: Evidence) -> Float[np.ndarray, " items"]:
-        raw = self.tolerance.raw_risk(evidence.probabilities, evidence.raw_risk)
-        return np.asarray(self.risk(raw).mean(-1))
-
-    def decide(self, evidence: Evidence) -> Decisions:
-        risk, scores = self.risk_of(evidence), (evidence.epistemic, evidence.aleatoric)
-        quadrant = action = self.thresholds.actions(*scores, unknown=evidence.flagged)
-        low = quadrant == "trust"
-        if self.gate:
-            passes = self.gate.passes(risk, evidence.epistemic) & ~evidence.flagged
-            action = np.where(passes, "trust", np.where(low, self.held_back, quadrant))
-        if self.guard:
-            unsure = evidence.by_class[:, 0, list(self.guard.classes)].max(-1) > self.guard.doubt
-            reason = np.where(low, np.where(unsure, "data", self.held_back), quadrant)
-            action = np.where(self.guard.holds(evidence), reason, action)
-        p, cuts = evidence.probabilities[:, 0], np.array(self.cuts)
-        if count := len(next(iter(self.tolerance.scales), ())):
-            return Decisions(risk, label_ranges(p[:, :count], cuts[:count]), action)
-        return Decisions(risk, label_sets(p, cuts), action)
+    tolerance: float
+    accept: AcceptRule
+    critical: CriticalClassRule | None
+    held_back: int
+    promises: Sequence[Promise]
 
 
-def is_critical(
-    leading: Bool[np.ndarray, "items classes"], critical: Sequence[int]
-) -> Bool[np.ndarray, " items"]:
-    """Marks the items for which every right answer is a critical class."""
-    return np.asarray(leading.any(-1) & ~np.delete(leading, list(critical), axis=-1).any(-1))
+class Decisions(NamedTuple):
+    """`action` is a position in `ACTIONS`, and `label_set` is about the first slot."""
+
+    risk: Float[np.ndarray, " items"]
+    reducible: Float[np.ndarray, " items"] | None
+    label_set: Bool[np.ndarray, "items classes"]
+    action: Int[np.ndarray, " items"]
+
+
+def decide(task: Task, policy: Policy, rows: RowScores) -> Decisions:
+    """Decides each row on its own. A flagged row was not read whole, so nothing is claimed."""
+    xp = rows.epistemic.__array_namespace__()
+    risk = row_risk(task, policy.risk, policy.tolerance, rows)
+    trusted = policy.accept.accepts(risk, rows.epistemic, rows.aleatoric)
+    reducible, cause = None, policy.thresholds.quadrants(rows.epistemic, rows.aleatoric)
+    fallback = policy.held_back
+    if policy.reducible:
+        reducible, disagreement = error_sizes(policy.reducible, rows)
+        cause = _cause_by_size(task, cause, reducible, disagreement)
+    if policy.critical:
+        held = policy.critical.holds_back(rows)
+        trusted &= ~held
+        fallback = xp.where(held & policy.critical.in_doubt(rows), DATA, fallback)
+    action = xp.where(trusted, TRUST, xp.where(cause == TRUST, fallback, cause))
+
+    count = task.classes[0]
+    sets = label_ranges if any(task.scales[:1]) else label_sets
+    label_set = sets(rows.probabilities[:, 0, :count], np.array(policy.cuts[:count]))
+    return Decisions(
+        risk=risk,
+        reducible=reducible,
+        label_set=label_set | rows.flagged[:, None],
+        action=xp.where(rows.flagged, ABSTAIN, action),
+    )
+
+
+def _cause_by_size(
+    task: Task,
+    quadrant: Int[np.ndarray, " items"],
+    reducible: Float[np.ndarray, " items"],
+    disagreement: Float[np.ndarray, " items"],
+) -> Int[np.ndarray, " items"]:
+    """Names the large parts of a row's expected error, or else the larger part."""
+    xp = reducible.__array_namespace__()
+    chance = float(np.mean(1 - 1 / np.array(task.classes)[task.primary_slots]))
+    lacks_knowledge = (quadrant % 2 == DATA) | (reducible > _LARGE_REDUCIBLE * chance)
+    ambiguous = (quadrant >= REVIEW) | (disagreement > _LARGE_DISAGREEMENT)
+    larger = xp.where(reducible >= disagreement, DATA, REVIEW)
+    return xp.where(
+        lacks_knowledge | ambiguous, DATA * lacks_knowledge + REVIEW * ambiguous, larger
+    )

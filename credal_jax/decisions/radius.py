@@ -6,9 +6,8 @@ import numpy as np
 import scipy
 from jaxtyping import Array, Bool, Float, PyTree
 
-from credal_jax.decisions.coverage import Shares, likeliest, most_informative, true_share_draws
+from credal_jax.decisions.true_shares import Shares, likeliest, most_informative, true_share_draws
 from credal_jax.ellipsoid import probability_bounds
-from credal_jax.methods.scores import Scores
 from credal_jax.training.inference import map_rows
 
 # The less likely classes are merged into the last of these. They hardly move the counted bounds.
@@ -34,19 +33,15 @@ class BoundSample(NamedTuple):
     @classmethod
     def of(
         cls,
-        scores: Scores,
-        slot: int,
-        classes: int,
+        probabilities: Float[np.ndarray, "rows classes"],
+        auxiliary: Float[np.ndarray, "rows classes"],
+        sigma: Float[np.ndarray, "rows classes"],
         votes: Float[np.ndarray, "rows known_and_new"],
         exact: Bool[np.ndarray, " rows"],
     ) -> "BoundSample":
-        assert scores.sigma is not None
-        assert scores.second_opinion is not None
+        """Samples one slot's rows. `auxiliary` holds a second network's probabilities."""
         rows = most_informative(votes, exact)
-        p, second, sigma = (
-            x[rows, slot, :classes]
-            for x in (scores.probabilities, scores.second_opinion, scores.sigma)
-        )
+        p, second, sigma = probabilities[rows], auxiliary[rows], sigma[rows]
         shares, top = Shares.of(p, votes[rows], exact[rows]), likeliest(p, _KEPT_CLASSES)
         kept = np.take_along_axis(p, top, -1)
         kept[:, -1] += np.maximum(p.sum(-1) - kept.sum(-1), 0)
@@ -55,7 +50,7 @@ class BoundSample(NamedTuple):
         return cls(kept, sigma, shares.votes, shares.totals, np.asarray(disagreement))
 
     @property
-    def tells_width(self) -> bool:
+    def has_several_votes(self) -> bool:
         return bool((self.totals > 1.5).any())
 
 

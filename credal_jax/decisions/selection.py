@@ -19,6 +19,12 @@ _PRIOR_VARIANCE = 16.0
 _ROWS_AT_ONCE = 256
 
 
+def margins(probabilities: Float[np.ndarray, "items slots classes"]) -> Float[np.ndarray, " items"]:
+    """Returns the lead of the likeliest class over the next, in the least certain slot."""
+    second, first = np.moveaxis(np.partition(probabilities, -2)[..., -2:], -1, 0)
+    return np.asarray((first - second).min(-1))
+
+
 def distinct_best(order: Indices, vectors: RowSource, count: int, closeness: float) -> Indices:
     """Returns the first `count` items of `order` that are no near-duplicate of an earlier one.
 

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 from credal_jax.data.names import class_key, column_key, listed
 from credal_jax.data.scales import Scale, in_order, named_slots, spread, values_on, within
 from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable, leading, shows_ambiguity
-from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.policy import ACTIONS
 from credal_jax.decisions.units import evidence_units
 from credal_jax.errors import CredalError, warn
 from credal_jax.evaluation.matching import BY_CLASS, CHOICES, SCORES, SlotArrays

@@ -11,7 +11,7 @@ from credal_jax.config import Config
 from credal_jax.data.given import as_table
 from credal_jax.data.names import as_text, class_positions, column_key, listed, split_name
 from credal_jax.data.table import VoteTable, leading
-from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.policy import ACTIONS
 from credal_jax.decisions.units import typical_unit_size
 from credal_jax.errors import CredalError
 from credal_jax.evaluation import measures

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import stats
 
-from credal_jax.decisions.bounds import rate_interval
+from credal_jax.decisions.confidence import rate_interval
 from credal_jax.evaluation.metrics import UndefinedError
 
 # A bootstrap interval would be too narrow with fewer units than this, or if the figure were

@@ -63,7 +63,7 @@ def _from_model(predictions: Any, table: VoteTable) -> dict[str, SlotArrays]:
     places = {identity(content): i for i, content in enumerate(predictions.items.contents)}
     rows = np.array(_looked_up(places, list(map(identity, table.contents)), table.ids))
     scores, contents = predictions._scores, predictions._contents
-    choices = getattr(predictions, "_choices", scores.probabilities.argmax(-1))
+    choices = predictions._choices
     ordered, slots = set(map(column_key, contents.config.ordered)), {LABEL: SlotArrays((), {})}
     for index, slot in enumerate(contents.slots):
         size = len(slot.classes)

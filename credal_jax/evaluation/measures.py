@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from credal_jax.data.scales import shares_below
 from credal_jax.decisions import coverage
-from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.policy import ACTIONS
 from credal_jax.evaluation import metrics
 from credal_jax.evaluation.alignment import Details, SlotEval, row_error
 from credal_jax.evaluation.constant import constant_answers

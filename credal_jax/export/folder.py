@@ -11,7 +11,7 @@ import numpy as np
 
 import credal_jax
 from credal_jax._runtime.atomic import FolderFormat
-from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.policy import ACTIONS
 from credal_jax.encoders.tokens import UNKNOWN_TOKENS, make_tokenizer
 from credal_jax.errors import CredalError
 from credal_jax.export.graph import Signature, predicting, signature
@@ -39,7 +39,7 @@ def check_export(model: Model, folder: Path, kind: str, bits: int, overwrite: bo
             f"A StableHLO export made here would need {jax.device_count()} devices to run. "
             "Export on one device, as with JAX_PLATFORMS=cpu."
         )
-    if contents.method.external:
+    if "predicted" in contents.preset.views:
         raise CredalError("An external model needs your own model's predictions. Use `predict`.")
     if contents.encoder and contents.encoder.spec.pair_pooling:
         raise CredalError(
@@ -93,7 +93,7 @@ def _to_stablehlo(function: Any, inputs: Signature) -> bytes:
 
 
 def _describe(model: Model) -> dict[str, Any]:
-    policy = model._contents.calibration.policy
+    policy = model._contents.policy
     thresholds = policy.thresholds._asdict() | {
         "label_set_cuts": list(policy.cuts),
         "tolerance": policy.tolerance.distance,
@@ -106,7 +106,7 @@ def _describe(model: Model) -> dict[str, Any]:
         "version": credal_jax.__version__,
         "jax_version": jax.__version__,
         "model_id": model.id,
-        "has_label": model._contents.method.has_label,
+        "has_label": model._contents.preset.has_label,
         "slots": [dataclasses.asdict(slot) for slot in model.slots],
         "actions": ACTIONS,
         "thresholds": jax.tree.map(lambda x: min(max(x, -largest), largest), thresholds),

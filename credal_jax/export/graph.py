@@ -1,25 +1,20 @@
 """A model as one pure function, from token ids or features to scores, bounds and decisions."""
 
-import functools
 from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, PyTree
 
-from credal_jax.data.scales import within
-from credal_jax.decisions.actions import ACTIONS
-from credal_jax.decisions.label_sets import ROUNDING
-from credal_jax.decisions.policy import Policy
+from credal_jax.decisions.policy import Policy, decide
 from credal_jax.encoders.backbone import PackedRows
-from credal_jax.encoders.features import View
 from credal_jax.encoders.running import as_stored
 from credal_jax.heads import Inputs
-from credal_jax.methods.forward import forward
-from credal_jax.methods.scores import Scores
-from credal_jax.methods.task import Task
 from credal_jax.model.contents import Contents
+from credal_jax.presets.outputs import Scores
+from credal_jax.presets.scoring import forward
+from credal_jax.task import Task
 
 Arrays = Mapping[str, Array]
 Signature = dict[str, jax.ShapeDtypeStruct]
@@ -42,12 +37,13 @@ def scoring(contents: Contents) -> Callable[[Arrays], Scores]:
     It is traced for one item and then vectorised, so that `forward` sees no symbolic batch size.
     """
     state = contents.calibrated_state
-    state = state._replace(variables=jax.tree.map(jnp.asarray, state.variables))
-    network = contents.encoder.network if contents.encoder else None
+    state = state._replace(groups=jax.tree.map(jnp.asarray, state.groups))
+    encoders = contents.encoder, contents.encoder and contents.encoder.sentence_encoder
+    networks = [encoder.network for encoder in encoders if encoder]
 
     def one(item: Arrays) -> Scores:
         with jax.default_matmul_precision("highest"):
-            scores, _ = forward(contents.method, state, _views(contents, network, item))
+            scores, _ = forward(contents.preset, state, _views(contents, networks, item))
         return Scores(*jax.tree.map(lambda x: x[0], scores))
 
     return jax.vmap(one)
@@ -55,36 +51,41 @@ def scoring(contents: Contents) -> Callable[[Arrays], Scores]:
 
 def predicting(contents: Contents) -> Callable[[Arrays], dict[str, Array]]:
     """Returns the function that is exported."""
-    score, task = scoring(contents), contents.method
-    decide = jax.vmap(functools.partial(_outputs, task, contents.calibration.policy))
+    score, task = scoring(contents), contents.preset
+    outputs = jax.vmap(lambda *item: _outputs(task, contents.policy, *item))
 
     def predict(inputs: Arrays) -> dict[str, Array]:
         scores = score(inputs)
-        return decide(scores, inputs.get("flagged", jnp.zeros_like(scores.row_epistemic, bool)))
+        return outputs(scores, inputs.get("flagged", jnp.zeros_like(scores.row_epistemic, bool)))
 
     return predict
 
 
-def _views(contents: Contents, network: PyTree, item: Arrays) -> dict[View, Inputs]:
-    """Runs the frozen layers on one item, up to the last that the method reads."""
-    method = contents.method
-    if contents.encoder is None:
-        return dict.fromkeys(method.views, Inputs.of_vectors(item["features"][None]))
-    (backbone, weights), spec = network, contents.encoder.spec
+def _views(contents: Contents, networks: PyTree, item: Arrays) -> dict[str, Inputs]:
+    """Runs the frozen layers on one item, up to the last that the preset reads."""
+    preset, encoder = contents.preset, contents.encoder
+    if encoder is None:
+        return dict.fromkeys(preset.views, Inputs.of_vectors(item["features"][None]))
     mask = (item["attention_mask"] > 0).astype(np.int32)[None]
     owners, lengths, positions = mask - 1, mask.sum(-1), (mask.cumsum(-1) - 1) * mask
     rows = PackedRows(item["input_ids"][None], item["token_type_ids"][None], positions, owners)
-    states = backbone.apply(weights, rows, stop=spec.layer)
-    views: dict[View, Inputs] = {}
-    for view in method.views:
-        if view == "tokens" and spec.states == "tokens":
+    (backbone, weights), *second = networks
+    states, views = backbone.apply(weights, rows, stop=encoder.spec.layer), {}
+    for view in preset.views:
+        if view == "tokens" and encoder.spec.states == "tokens":
             tokens = as_stored(states[0]).astype(np.float32)
-            views[view] = Inputs(tokens, owners if method.tunes else owners[0], lengths)
+            views[view] = Inputs(tokens, owners if preset.packed else owners[0], lengths)
+            continue
+        if view == "pooled" and (spec := encoder.spec.sentence_encoder):
+            last = second[0][0].apply(second[0][1], rows)
         else:
-            last = backbone.apply(weights, rows, states, start=spec.layer)
-            pooled = (mask > 0) & (positions == 0) if spec.pooling == "cls" else mask > 0
-            chosen = Inputs(last[0], pooled[0].astype(np.int32) - 1, pooled.sum(-1))
-            views[view] = Inputs.of_vectors(chosen.mean())
+            last, spec = (
+                backbone.apply(weights, rows, states, start=encoder.spec.layer),
+                encoder.spec,
+            )
+        pooled = (mask > 0) & (positions == 0) if spec.pooling == "cls" else mask > 0
+        chosen = Inputs(last[0], pooled[0].astype(np.int32) - 1, pooled.sum(-1))
+        views[view] = Inputs.of_vectors(chosen.mean())
     return views
 
 
@@ -92,9 +93,10 @@ def _outputs(
     task: Task, policy: Policy, scores: PyTree, flagged: Bool[Array, ""]
 ) -> dict[str, Array]:
     """Returns one item's outputs. A field that `predict` gives as None is absent."""
-    risk = _risk(policy, scores.probabilities[task.headline], scores.raw_risk[task.headline])
+    batch, flags = jax.tree.map(lambda x: x[None], (scores, flagged))
+    decided = jax.tree.map(lambda x: x[0], decide(task, policy, batch.for_decisions(task, flags)))
     outputs = {
-        "labels": scores.probabilities.argmax(-1),
+        "labels": scores.choices,
         "probabilities": scores.probabilities,
         "lower": scores.lower,
         "upper": scores.upper,
@@ -104,11 +106,13 @@ def _outputs(
         "slot_aleatoric": scores.aleatoric,
         "epistemic": scores.row_epistemic,
         "aleatoric": scores.row_aleatoric,
-        "risk": risk,
-        "action": _action(policy, scores, risk, flagged),
+        "risk": decided.risk,
+        "action": decided.action.astype(np.int32),
     }
     if task.has_label:
-        outputs["label_set"] = _label_set(policy, scores.probabilities[0, : task.classes[0]])
+        outputs["label_set"] = decided.label_set
+    if decided.reducible is not None:
+        outputs["reducible"] = decided.reducible
     if task.scales:
         values = np.zeros(task.class_mask.shape, np.float32)
         for row, scale in zip(values, task.scales, strict=True):
@@ -123,51 +127,3 @@ def _outputs(
     if scores.novelty is not None:
         outputs |= {"novelty": scores.novelty, "similar": scores.nearest}
     return outputs
-
-
-def _label_set(policy: Policy, p: Float[Array, " classes"]) -> Bool[Array, " classes"]:
-    def unimodal(x: Array) -> Array:
-        before = np.tri(len(x), dtype=bool)
-        return jnp.minimum(*(jnp.where(side, x[None], 0).max(-1) for side in (before, before.T)))
-
-    ordered, cuts = any(policy.tolerance.scales), np.array(policy.cuts[: len(p)])
-    p = unimodal(p) if ordered else p
-    inside = (p == p.max()) | (p >= np.float32(cuts * (1 - ROUNDING)))
-    return unimodal(inside.astype(np.float32)) > 0 if ordered else inside
-
-
-def _risk(
-    policy: Policy, probabilities: Float[Array, "slots classes"], raw: Float[Array, " slots"]
-) -> Float[Array, ""]:
-    """`Policy.risk_of` for one item."""
-    curve, (scales, distance) = policy.risk, policy.tolerance
-    for slot, scale in enumerate(scales):
-        if scale and distance:
-            p = probabilities[slot, : len(scale)]
-            rivals = jnp.where(jnp.asarray(within(scale, distance))[p.argmax()], 0, p)
-            raw = raw.at[slot].set((rivals.sum() + rivals.max()) / 2)
-    raw = jnp.clip(raw, 1e-7, 1 - 1e-7)
-    return jax.nn.sigmoid(curve.slope * jnp.log(raw / (1 - raw)) + curve.intercept).mean()
-
-
-def _action(
-    policy: Policy, scores: PyTree, risk: Float[Array, ""], flagged: Bool[Array, ""]
-) -> Int[Array, ""]:
-    """`Policy.decide` for one item, with each action as its position in `ACTIONS`."""
-    trust, data, held_back = map(ACTIONS.index, ("trust", "data", policy.held_back))
-    epistemic, thresholds = scores.row_epistemic, policy.thresholds
-    lacks_knowledge = (epistemic > thresholds.epistemic) | flagged
-    quadrant = action = lacks_knowledge + 2 * (scores.row_aleatoric > thresholds.aleatoric)
-    low = quadrant == trust
-    if gate := policy.gate:
-        passes = (risk <= gate.risk) & (epistemic <= gate.epistemic) & ~flagged
-        action = jnp.where(passes, trust, jnp.where(low, held_back, quadrant))
-    if guard := policy.guard:
-        p = scores.probabilities[0]
-        critical = np.isin(np.arange(len(p)), guard.classes)
-        predicted = (critical & (jnp.arange(len(p)) == p.argmax())).any()
-        holds = (p.sum(where=critical) >= guard.probability) & ~predicted
-        unsure = (critical & (scores.by_class[0] > guard.doubt)).any()
-        reason = jnp.where(low, jnp.where(unsure, data, held_back), quadrant)
-        action = jnp.where(holds, reason, action)
-    return action.astype(np.int32)

@@ -20,9 +20,9 @@ from credal_jax.errors import CredalError
 from credal_jax.export.graph import Arrays, Signature, scoring, signature
 from credal_jax.export.primitives import ENCODER_PRODUCT, Translator
 from credal_jax.export.tensors import element_type
-from credal_jax.methods.forward import BOUNDS
-from credal_jax.methods.scores import Scores
 from credal_jax.model.model import Model
+from credal_jax.presets.outputs import Scores
+from credal_jax.presets.scoring import BOUNDS
 
 _OPSET, _IR_VERSION = 20, 9
 _BATCH_TOKENS = 1024

@@ -12,7 +12,6 @@ complementary subspaces.
 """
 
 from credal_jax.heads.attention import AttentionAleatoric, AttentionMean
-from credal_jax.heads.ignorance import Ignorance
 from credal_jax.heads.pooled import PooledAleatoric, PooledEpistemic, PooledMean
 from credal_jax.heads.signals import Ambiguity, Centre, Inputs
 
@@ -21,7 +20,6 @@ __all__ = [
     "AttentionAleatoric",
     "AttentionMean",
     "Centre",
-    "Ignorance",
     "Inputs",
     "PooledAleatoric",
     "PooledEpistemic",

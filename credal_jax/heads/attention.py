@@ -1,15 +1,18 @@
 """The default preset's trained heads, in which each slot attends to the tokens that concern it."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, PyTree
 
-from credal_jax._masking import softmax
+from credal_jax._core.arrays import softmax
 from credal_jax.heads.bottleneck import TaskHead
-from credal_jax.heads.signals import Ambiguity, Centre, Inputs, class_mask_of
+from credal_jax.heads.signals import Ambiguity, Centre, Inputs
+from credal_jax.task import class_mask_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +76,18 @@ class Attention(nn.Module):
         shape = len(inputs.lengths), x.shape[-1]
         kept = jax.random.bernoulli(self.make_rng("dropout"), 1 - rate, shape) / (1 - rate)
         return x * (kept if inputs.owners is None else kept[inputs.owners])
+
+
+def joined_members(heads: Sequence[PyTree]) -> PyTree:
+    """Returns the variables of one head whose members are those of all the given heads."""
+
+    def joined(path: PyTree, *parts: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+        module = path[1].key
+        if module == "task":  # The members share this linear layer.
+            return np.mean(parts, 0)
+        return np.concatenate(parts, -1 if module == "Dense_0" else 0)
+
+    return jax.tree.map_with_path(joined, *heads)
 
 
 class AttentionMean(Attention):

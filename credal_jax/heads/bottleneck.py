@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from credal_jax._masking import ABSENT
+from credal_jax._core.arrays import ABSENT
 
 
 class TaskHead(nn.Module):

@@ -69,7 +69,7 @@ class NeighbourIndex:
             "whitening": np.float32(whitening),
             "basis": np.float32(basis),
         }
-        rows = self._indexed_rows(generator, shares)
+        rows = balanced_sample(generator, shares, self.capacity)
         # Padded to a power of two, so that fits of similar size share their compiled code.
         padding = 0, max(1024, 1 << (len(rows) - 1).bit_length()) - len(rows)
         return variables | {
@@ -107,17 +107,18 @@ class NeighbourIndex:
         span = span[:, : self.dimensions * 3 // 4]
         return whitening, np.linalg.qr(np.c_[span, np.eye(width)][:, : self.dimensions])[0]
 
-    def _indexed_rows(
-        self, generator: np.random.Generator, shares: Float[np.ndarray, "rows classes"]
-    ) -> Int[np.ndarray, " indexed"]:
-        """Returns all rows, or a sample in which each class keeps up to an equal part."""
-        order = generator.permutation(len(shares))
-        # With several slots, a row counts towards the rarest class that it has votes for.
-        classes = np.argmax(shares / np.sqrt(shares.sum(0) + 1), -1)[order]
-        by_class = np.argsort(classes, kind="stable")
-        turns = np.arange(len(order)) - np.searchsorted(classes[by_class], classes[by_class])
-        taken = by_class[np.argsort(turns, kind="stable")[: self.capacity]]
-        return np.sort(order[taken]).astype(np.int32)
+
+def balanced_sample(
+    generator: np.random.Generator, shares: Float[np.ndarray, "rows classes"], capacity: int
+) -> Int[np.ndarray, " indexed"]:
+    """Returns all rows, or a sample in which each class keeps up to an equal part."""
+    order = generator.permutation(len(shares))
+    # With several slots, a row counts towards the rarest class that it has votes for.
+    classes = np.argmax(shares / np.sqrt(shares.sum(0) + 1), -1)[order]
+    by_class = np.argsort(classes, kind="stable")
+    turns = np.arange(len(order)) - np.searchsorted(classes[by_class], classes[by_class])
+    taken = by_class[np.argsort(turns, kind="stable")[:capacity]]
+    return np.sort(order[taken]).astype(np.int32)
 
 
 def _whitened(

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from credal_jax._masking import softmax
+from credal_jax._core.arrays import softmax
 from credal_jax.heads.bottleneck import TaskHead
-from credal_jax.heads.signals import Ambiguity, Centre, Inputs, class_mask_of
+from credal_jax.heads.signals import Ambiguity, Centre, Inputs
+from credal_jax.task import class_mask_of
 
 _LEAST_SIGMA = 1e-6
 
@@ -52,14 +53,11 @@ class Pooled(nn.Module):
         x = inputs.mean()
         width = x.shape[-1]
         if self.projection != "none" and width > 1:
-
-            def rows(*_: Array) -> Float[Array, "half width"]:
-                return jnp.asarray(frozen_projection(self, width))
-
+            matrix = frozen_projection(self, width)
             if self.projection == "learned":
-                x = x @ self.param("projection", rows).T
-            else:
-                x = x @ self.variable("constants", "projection", rows).value.T
+                x = x @ self.param("projection", lambda _: jnp.asarray(matrix)).T
+            else:  # It is no variable, so that no optimiser can move it.
+                x = x @ matrix.T
         x = nn.gelu(nn.LayerNorm()(nn.Dense(self.hidden)(x)))
         x = nn.Dropout(self.dropout)(x, deterministic=not self.has_rng("dropout"))
         return nn.DenseGeneral((len(self.classes), *shape))(x)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 
 class Inputs(NamedTuple):
@@ -82,8 +82,3 @@ class RowSource(Protocol):
     def __getitem__(
         self, rows: slice | Int[np.ndarray, " rows"], /
     ) -> Float[np.ndarray, "rows width"]: ...
-
-
-def class_mask_of(classes: tuple[int, ...]) -> Bool[np.ndarray, "slots classes"]:
-    """Returns which entries of the padded class axis are classes."""
-    return np.arange(max(classes)) < np.array(classes)[:, None]

@@ -65,14 +65,14 @@ def _marked(text: str) -> str:
 def _description(contents: Contents, repo_id: str, evaluation: "Evaluation | None") -> str:
     from credal_jax.evaluation.result import TITLES
 
-    takes_texts = contents.encoder and not contents.method.external
+    takes_texts = contents.encoder and "predicted" not in contents.preset.views
     figures, cautions = "It was not evaluated on a test set for this card.", [*contents.notes]
     if evaluation:
         known = {name: x for name in _FIGURES if (x := evaluation.figures.get(name)) and x.n}
         figures = f"On {evaluation.items:,} items ({evaluation.split}), with 95% intervals:\n\n"
         figures += _table((TITLES[name], str(figure)) for name, figure in known.items())
         cautions += filter(None, (evaluation._warning, *evaluation._details.cautions))
-    cautions += map(str, contents.calibration.policy.promises)
+    cautions += map(str, contents.policy.promises)
     return "\n\n".join(
         [
             f"# {_escaped(repo_id)}",

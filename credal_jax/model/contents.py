@@ -4,17 +4,18 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import UInt64
+from jaxtyping import Bool, UInt64
 
 from credal_jax.config import Config
-from credal_jax.data.counting import content_digest
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.table import Slot, VoteTable
+from credal_jax.data.table import Slot, VoteTable, content_digest
+from credal_jax.decisions.calibrators import CalibrationSet
+from credal_jax.decisions.policy import Policy
+from credal_jax.decisions.units import item_hashes
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.features import Indices
-from credal_jax.methods import Method
-from credal_jax.methods.scores import State
-from credal_jax.model.calibration import Calibration
+from credal_jax.presets import Preset
+from credal_jax.presets.outputs import State
 
 _LONGEST_ID = 200
 
@@ -23,17 +24,18 @@ _LONGEST_ID = 200
 class Contents:
     """`encoder` is None for given features, and `id` until the model has been saved and loaded.
 
-    The three `_on` arrays are hashes of texts, by which leakage into an evaluation is detected.
+    The three `_on` arrays are hashes of items, by which rows that the model has seen are known.
     `indexed_ids` name the training items that `Scores.nearest` points to.
     """
 
     config: Config
-    method: Method
+    preset: Preset
     state: State
     slots: tuple[Slot, ...]
     options: ReadOptions
     encoder: Encoder | None
-    calibration: Calibration
+    calibration: CalibrationSet
+    policy: Policy
     trained_on: UInt64[np.ndarray, " train"]
     tuned_on: UInt64[np.ndarray, " tuning"]
     calibrated_on: UInt64[np.ndarray, " calibration"]
@@ -44,12 +46,15 @@ class Contents:
 
     @property
     def calibrated_state(self) -> State:
-        radius = self.calibration.policy.radius
+        radius = self.policy.radius
         return self.state._replace(radius=None if radius is None else np.array(radius, np.float32))
 
-
-def item_hashes(table: VoteTable) -> UInt64[np.ndarray, " items"]:
-    return np.array([int(content_digest(content), 16) for content in table.contents], np.uint64)
+    def has_seen(self, table: VoteTable) -> tuple[Bool[np.ndarray, " items"], ...]:
+        """Returns three masks: the items that trained, tuned and calibrated the model."""
+        # Models from before release 0.3 hold exact hashes.
+        hashes = np.array([item_hashes(table, exact=exact) for exact in (False, True)])
+        parts = self.trained_on, self.tuned_on, self.calibrated_on
+        return tuple(np.asarray(np.isin(hashes, part).any(0)) for part in parts)
 
 
 def stored_ids(table: VoteTable, rows: Indices) -> list[str]:

@@ -1,32 +1,70 @@
-"""A model in words: the facts that a notebook shows, and its model card."""
+"""A model in words: the summary of its fit, its weaknesses, and the facts that a notebook shows."""
 
 import collections
 import os
-import re
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import numpy as np
 
-import credal_jax
 from credal_jax.data.names import listed
+from credal_jax.data.table import VoteTable, leading
+from credal_jax.decisions.calibrators import row_errors
+from credal_jax.decisions.policy import ACTIONS, TRUST, decide
+from credal_jax.errors import warn
 from credal_jax.model.contents import Contents
+from credal_jax.presets.cross_fitting import Fitted
 
-if TYPE_CHECKING:
-    from credal_jax.evaluation.result import Evaluation
+_FEW_EXAMPLES, _FEW_ROWS, _FLAT = 20, 200, 1e-3
+_LITTLE_TRUSTED = 0.25
 
-_LIMITS = (
-    "Label sets, `risk` and stated error rates hold for items like its calibration items.",
-    "A new topic with the same classes may pass unnoticed.",
-    "It predicts how its own annotators would vote, with their biases.",
-    "The files hold no training text. They do hold the training items' ids, hashes of their texts, "
-    "and short vectors of them.",
-)
-_FIGURES = (
-    *("accuracy", "majority_baseline", "macro_f1", "mean_absolute_error", "concept_accuracy"),
-    *("trusted_share", "trusted_error", "label_set_coverage", "auroc_risk"),
-    "rho_aleatoric_entropy",
-)
+
+def weaknesses(fitted: Fitted, train: VoteTable) -> Iterator[str]:
+    """Yields a sentence for each weakness of a fit, and warns of those that are not ordinary."""
+    preset, state, scores, _ = fitted
+    names, learns = np.array([slot.name for slot in train.slots]), "predicted" not in preset.views
+    if len(train) < _FEW_ROWS and not train._is_bare:
+        yield f"There are only {len(train)} training rows, so every score is rough."
+    if single := listed(names[~state.supervised].tolist()):
+        yield f"Too few items have two votes for {single}. {preset.single_vote_note}"
+    counts, choices = leading(train.votes).sum(0), scores.probabilities.argmax(-1)
+    faults = {
+        f"Too few examples to learn {{}}: fewer than {_FEW_EXAMPLES} training items are outside "
+        "the commonest class.": learns & (counts.sum(-1) - counts.max(-1) < _FEW_EXAMPLES),
+        "The model gives every held-out item the same answer for {}.": (choices == choices[0]).all(
+            0
+        ),
+        "The model gives every held-out item the same `aleatoric` for {}.": (
+            state.supervised & (scores.aleatoric.std(0) < _FLAT)
+        ),
+        "The model gives every held-out item the same `epistemic` for {}.": (not train._is_bare)
+        & (scores.epistemic.std(0) < _FLAT * np.abs(scores.epistemic).mean(0)),
+    }
+    # Most labels of a set are rare, so only a fault of all of them is a warning.
+    in_set = np.array([slot.in_set for slot in train.slots])
+    for sentence, slots in faults.items():
+        if slots.any():
+            yield (fault := sentence.format(listed(names[slots].tolist())))
+            if (slots & ~in_set).any() or slots.all():
+                warn(fault)
+
+
+def summary(contents: Contents) -> list[str]:
+    """Says how the model did on its calibration rows, and what it can promise."""
+    preset, policy, rows = contents.preset, contents.policy, contents.calibration
+    wrong = row_errors(preset, policy.tolerance, rows)
+    known = np.isfinite(wrong)
+    trusted = decide(preset, policy, rows.scores).action[known] == TRUST
+    line = f"On {known.sum():,} held-out rows the model is right on {1 - wrong[known].mean():.0%}."
+    if trusted.any():
+        errors = wrong[known][trusted].mean()
+        line += f" It trusts {trusted.mean():.0%} of them, with {errors:.0%} errors among those."
+    lines = [line, *(str(promise) for promise in policy.promises if promise.met)]
+    if trusted.mean() < _LITTLE_TRUSTED and policy.accept.risk == contents.config.risk_cap < 1:
+        lines.append(
+            f"Little can be trusted: only {trusted.mean():.0%} of the rows are familiar and have a "
+            f"risk of at most {policy.accept.risk:g}. Label more rows, or raise --max_risk."
+        )
+    return lines
 
 
 def hub_encoder(contents: Contents) -> str | None:
@@ -36,79 +74,27 @@ def hub_encoder(contents: Contents) -> str | None:
 
 
 def facts(contents: Contents) -> list[tuple[str, str]]:
-    method, encoder = contents.method, contents.encoder
-    reads = "given features" if method.reads_content else "nothing else"
-    if encoder:
-        name = hub_encoder(contents) or "a local encoder"
-        reads = f"texts, through {name} ({'fine-tuned' if method.tunes else 'frozen'})"
-    return [
-        ("Method", f"{method.name}, version {method.version}"),
-        ("Input", f"another model's predictions, and {reads}" if method.external else reads),
-        *((f"Classes of {slot.name}", listed(slot.classes, 30)) for slot in contents.slots),
-        ("Training items", f"{len(contents.trained_on):,}"),
-        *_calibration_figures(contents),
-    ]
-
-
-def _calibration_figures(contents: Contents) -> list[tuple[str, str]]:
-    (evidence, outcomes, _), policy = contents.calibration.rows, contents.calibration.policy
-    right = (outcomes.leading & policy.tolerance.accepted(evidence.probabilities)).any(-1)
-    voted, wrong = outcomes.voted.any(-1), (~right & outcomes.voted).any(-1)
-    actions = policy.decide(evidence).action
-    shares = collections.Counter(actions.tolist()).most_common()
-    trained = int(outcomes.cross_fitted.sum())
+    """Returns the rows of the table that a notebook and a model card show."""
+    preset, policy, rows = contents.preset, contents.policy, contents.calibration
+    content = "given features"
+    if contents.encoder:
+        content = f"texts, through {hub_encoder(contents) or 'a local encoder'}"
+        if second := contents.encoder.spec.sentence_encoder:
+            content += f" and {second.name}"
+    actions = collections.Counter(decide(preset, policy, rows.scores).action.tolist())
+    shares = (f"{n / actions.total():.0%} {ACTIONS[action]}" for action, n in actions.most_common())
+    trained = int(rows.outcomes.cross_fitted.sum())
     among = f", of which {trained:,} are cross-fitted training items" if trained else ""
     found = [
-        ("Calibration items", f"{len(actions):,}{among}"),
-        ("Accuracy on those", f"{1 - wrong[voted].mean():.3f}"),
-        ("Actions on those", ", ".join(f"{n / len(actions):.0%} {name}" for name, n in shares)),
+        ("Preset", contents.config.preset),
+        ("Input", preset.describe_input(content)),
+        *((f"Classes of {slot.name}", listed(slot.classes, 30)) for slot in contents.slots),
+        ("Training items", f"{len(contents.trained_on):,}"),
+        ("Calibration items", f"{actions.total():,}{among}"),
+        ("Actions on those", ", ".join(shares)),
+        ("Accuracy on those", f"{1 - np.nanmean(row_errors(preset, policy.tolerance, rows)):.3f}"),
     ]
-    if contents.method.has_label and not policy.tolerance.distance:
-        constant = np.max(outcomes.leading[voted, 0].mean(0))
-        found.insert(2, ("Accuracy of always the commonest class", f"{constant:.3f}"))
+    if preset.has_label and not policy.tolerance:
+        constant = rows.outcomes.plurality[rows.outcomes.voted[:, 0], 0].mean(0).max()
+        found.append(("Accuracy of always the commonest class", f"{constant:.3f}"))
     return found
-
-
-def model_card(contents: Contents, repo_id: str, evaluation: "Evaluation | None") -> str:
-    """Returns the README of a hub repository."""
-    from credal_jax.evaluation.result import TITLES
-
-    encoder, needs = hub_encoder(contents), contents.calibration.policy.promises
-    header = ["library_name: credal_jax", "tags: [uncertainty-quantification, jax]"]
-    header += ["pipeline_tag: text-classification"] * bool(contents.encoder)
-    header += [f"base_model: {encoder}"] * bool(encoder)
-    takes_texts = contents.encoder and not contents.method.external
-    figures, cautions = "It was not evaluated on a test set for this card.", [*contents.notes]
-    if evaluation:
-        known = {name: x for name in _FIGURES if (x := evaluation.figures.get(name)) and x.n}
-        figures = f"On {evaluation.items:,} items ({evaluation.split}), with 95% intervals:\n\n"
-        figures += _table((TITLES[name], str(figure)) for name, figure in known.items())
-        cautions += filter(None, (evaluation._warning, *evaluation._details.cautions))
-    limits = [*map(_literal, dict.fromkeys([*cautions, *map(str, needs)])), *_LIMITS]
-    return "\n\n".join(
-        [
-            "\n".join(["---", *header, "---"]),
-            f"# {_literal(repo_id)}",
-            "A classifier that says why it is unsure: for lack of knowledge (`epistemic`), or "
-            "because an item is ambiguous (`aleatoric`). It needs credal_jax "
-            f"{credal_jax.__version__} or later.",
-            f'```python\nimport credal_jax as cj\n\nmodel = cj.load("hf://{repo_id}")\n'
-            f"""print(model.predict({'["Your text."]' if takes_texts else "rows"}))\n```""",
-            "## The model",
-            _table(facts(contents)),
-            "## Evaluation",
-            figures,
-            "## Limits",
-            "\n".join(f"- {limit}" for limit in limits) + "\n",
-        ]
-    )
-
-
-def _table(rows: Iterable[tuple[str, str]]) -> str:
-    lines = (f"| {_literal(name)} | {_literal(value)} |" for name, value in rows)
-    return "\n".join(["| | |", "|---|---|", *lines])
-
-
-def _literal(text: str) -> str:
-    """Keeps a class's name from being read as Markdown or HTML."""
-    return re.sub(r"([\\`*\[\]<>|$&~]|\b_|_\b)", r"\\\1", " ".join(text.split()))

@@ -1,60 +1,43 @@
-"""`fit`: encode the items, train the groups, then calibrate."""
+"""`fit`: choose the rows, encode them, train the heads, and calibrate."""
 
 import dataclasses
+import hashlib
+import json
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import Bool, PyTree
 
 import credal_jax
-from credal_jax import methods
+from credal_jax import presets
 from credal_jax._runtime import hosts
+from credal_jax._runtime.atomic import replacing
 from credal_jax._runtime.caches import keep_compiled_code
-from credal_jax._runtime.progress import progress
+from credal_jax._runtime.progress import progress, say
 from credal_jax._runtime.threads import run_in_threads
 from credal_jax.auditing.weighting import Weighting
-from credal_jax.config import DEFAULT_ENCODER, Config
+from credal_jax.config import DECIDING, Config
 from credal_jax.data.given import as_table
 from credal_jax.data.names import listed
 from credal_jax.data.scales import in_order
 from credal_jax.data.table import LABEL, VoteTable, regroup_classes
-from credal_jax.encoders.features import Features, Flags, Indices
+from credal_jax.decisions.calibrators import CalibrationSet, Outcomes
+from credal_jax.decisions.units import Copies, item_hashes, with_units_as_groups
+from credal_jax.encoders.features import Indices
 from credal_jax.errors import CredalError, warn
-from credal_jax.methods.forward import BOUNDS, score_raw
-from credal_jax.methods.scores import Scores, State, ball_points
-from credal_jax.model.calibration import (
-    Calibration,
-    CalibrationSet,
-    bound_samples,
-    check_tolerance,
-    critical_classes,
-    evidence_of,
-    outcomes_of,
-)
-from credal_jax.model.contents import Contents, item_hashes, stored_ids
-from credal_jax.model.diagnostics import diagnose
-from credal_jax.model.external import start_external, with_predicted_classes
-from credal_jax.model.model import Model, features_of
-from credal_jax.model.resuming import job_digest, progress_name
-from credal_jax.model.starting import starting_point
-from credal_jax.training.batches import BatchShape
-from credal_jax.training.cross_fitting import finalized, fit_groups
-from credal_jax.training.groups import Given, Variables, targets_of
-from credal_jax.training.loop import TrainData
-from credal_jax.training.scaler import Scaler
-from credal_jax.training.splits import Splits, make_splits
-from credal_jax.training.stages import DataByView
+from credal_jax.model.calibration import calibrated_policy, critical_classes
+from credal_jax.model.contents import Contents, stored_ids
+from credal_jax.model.description import summary, weaknesses
+from credal_jax.model.model import Model
+from credal_jax.presets.base import Encoded
+from credal_jax.presets.cross_fitting import Fitted, cross_fit
+from credal_jax.training.splits import Splits
+from credal_jax.training.stages import Targets, TrainingRun, targets_of
 
-
-class _Unset(str):
-    """Reads as the default preset's encoder, and stands for that of whichever preset is chosen."""
-
-
-_PRESETS_ENCODER = _Unset(DEFAULT_ENCODER)
+_RELEASE_FILE = "release"
 
 
 def fit(
@@ -62,7 +45,7 @@ def fit(
     preset: str = "default",
     seed: int = 0,
     *,
-    encoder: str | os.PathLike[str] = _PRESETS_ENCODER,
+    encoder: str | os.PathLike[str] | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
     **settings: object,
 ) -> Model:
@@ -74,8 +57,8 @@ def fit(
         `"external"`, around the probabilities of your own model, which each row brings as
         `predicted`; or `"paper"`, the published method.
       seed: The same data, settings and seed give the same parameters on one machine.
-      encoder: The hub id or folder of the encoder. For `"tuned"` the default is
-        `sentence-transformers/all-MiniLM-L6-v2`. Not used if the data has `features`.
+      encoder: The hub id or folder of the encoder, in place of the preset's own. Not used if the
+        data has `features`.
       checkpoints: A folder to keep progress in. A killed fit that is run again resumes from it.
       **settings: Any other field of `Config`, such as `coverage=0.95` or `bottleneck="strict"`.
 
@@ -91,7 +74,7 @@ def fit_seeds(
     preset: str = "default",
     seeds: Iterable[int] = range(5),
     *,
-    encoder: str | os.PathLike[str] = _PRESETS_ENCODER,
+    encoder: str | os.PathLike[str] | None = None,
     checkpoints: str | os.PathLike[str] | None = None,
     **settings: object,
 ) -> list[Model]:
@@ -108,159 +91,95 @@ def fit_seeds(
     """
     if "seed" in settings or not isinstance(seeds, Iterable) or not (seeds := list(seeds)):
         raise CredalError("Give the seeds as a list, such as seeds=[0, 1, 2].")
-    if encoder is not _PRESETS_ENCODER:
+    if encoder is not None:
         settings["encoder"] = os.fspath(encoder)
     configs = [Config.of(preset, seed=seed, **settings) for seed in seeds]
+    config, kind = configs[0], presets.BY_NAME[preset]
     keep_compiled_code()
-    table, is_external = _learnable(as_table(data)), methods.for_preset(preset).external
-    if configs[0].ordered:
-        table = _learnable(in_order(table, configs[0].ordered))
-    if is_external:
-        table = with_predicted_classes(table)
-        table = in_order(table, configs[0].ordered) if configs[0].ordered else table
-    elif table._is_bare:
-        raise CredalError(
-            "The data has predictions, and no column of texts. Name one with --text, or use "
-            "--preset=external."
-        )
-    config, method = configs[0], methods.for_config(configs[0], table.slots)
-    critical_classes(config, table.slots)  # A mistyped class should not cost a whole fit.
-    check_tolerance(config, method)
-    if external := start_external(method, table) if is_external else None:
-        method, splits = external.method, external.splits
-    else:
-        splits = make_splits(table.groups, np.array(table.splits) == "validation", table.is_queued)
-    with hosts.together():
-        start = starting_point(config, settings, method, table, splits)
-    frozen, method = start.encoder, start.method
+
+    # Choose the rows. Copies of an item count once, and related items stay in one split.
+    every_row = _learnable(in_order(_learnable(as_table(data)), config.ordered))
+    every_row = with_units_as_groups(in_order(kind.learnable(every_row), config.ordered))
+    copies = Copies.of(every_row)
+    table = copies.merged(every_row)
+    structure = kind.of(config, table)
+    critical_classes(structure, config, table.slots)  # A mistyped class should not cost a fit.
+    splits = structure.split(table)
+    targets_for, job = _targets(every_row, copies, splits, config.annotator_weights)
+    hosts.check_same(f"{job} {configs} {checkpoints is None}", "data, settings and version")
+
+    # Encode them, once for all seeds.
+    start = structure.encode(config, settings, table, splits)
+    views = start.preset.training_data(start.features, splits, config.batch_size)
+    outcomes = Outcomes.of(start.preset, every_row, copies)
     configs = [dataclasses.replace(each, **start.settings) for each in configs]
-    hashes = item_hashes(table)
-    weighting = Weighting(table) if config.annotator_weights else None
-    job = job_digest(table, hashes, frozen) + (weighting.digest() if weighting else "")
-    shared = f"{job} {configs} {checkpoints is None} {credal_jax.__version__}"
-    hosts.check_same(shared, "data, settings and version")
-    if weighting:
-        weighting.report(splits.train)
-    features = features_of(table, frozen)
-    features = features.with_predicted(external.logits) if external else features
-    views = train_data(method, features, table, splits, config.batch_size, start.pretrained)
-    supervised, alone = _supervised(method, table, splits.train), len(configs) == 1
-    show = alone or method.tunes  # Encoders are tuned in turn, since each fills the device.
+    in_turn = len(configs) == 1 or start.pretrained is not None  # An encoder fills the device.
 
-    def data_for(rows: Indices) -> DataByView:
-        if not weighting:
-            return views
-        targets = targets_of(weighting.table(rows))
-        return {view: dataclasses.replace(data, given=targets) for view, data in views.items()}
-
-    def train(config: Config) -> tuple[Variables, Given]:
-        name = progress_name(job, config, method)
-        folder = Path(checkpoints, name).expanduser() if checkpoints else None
-        result = fit_groups(method, config, data_for, splits, table.groups, folder, show)
-        advance(1)
-        return result
-
-    def finish(config: Config, variables: Variables, raw: Given) -> Model:
-        scalers = {
-            v: data.scaler or Scaler.of(data.tokens, splits.train) for v, data in views.items()
-        }
-        state = State(variables, scalers, supervised, ball_points(method))
-        weighted = weighting.table(splits.train) if weighting else table
-        state, scores, rows = _score_held_out(
-            method, state, raw, table, weighted, splits, features.flags
-        )
-        calibration = Calibration.fit(method, rows, config, table.slots)
-        notes = diagnose(method, supervised, table, splits, scores)
-        for note in notes:
-            warn(note)
-        contents = Contents(
+    def train(config: Config) -> Fitted:
+        run = TrainingRun(
             config=config,
-            method=method,
-            state=state,
-            slots=table.slots,
-            options=table.options,
-            encoder=frozen,
-            calibration=calibration,
-            trained_on=np.unique(hashes[splits.train]),
-            tuned_on=np.unique(hashes[splits.tuning]),
-            calibrated_on=np.unique(hashes[splits.calibration]),
-            indexed_ids=stored_ids(table, method.indexed_rows(state.variables)),
-            label_type=table._label_type,
-            notes=(*(external.notes if external else ()), *start.notes, *notes),
+            data=views,
+            targets=targets_for(splits.train),
+            rows=splits.train,
+            stop=splits.tuning if splits.folds is None else None,
+            groups=table.groups,
+            checkpoints=_progress_folder(checkpoints, job, config, start) if checkpoints else None,
+            show=in_turn,
+            pretrained=start.pretrained,
+            class_names=start.class_names,
         )
-        return Model(contents)
+        fitted = cross_fit(start.preset, run, start.features, splits, targets_for)
+        advance(1)
+        return fitted
 
-    with progress("Fitting seeds", len(configs), show=not alone) as advance:
-        fitted = list(map(train, configs)) if method.tunes else run_in_threads(train, configs)
-    return [finish(config, *result) for config, result in zip(configs, fitted, strict=True)]
+    with progress("Fitting seeds", len(configs), show=len(configs) > 1) as advance:
+        fits = list(map(train, configs)) if in_turn else run_in_threads(train, configs)
+    return [
+        _calibrated(config, fitted, start, table, splits, outcomes)
+        for config, fitted in zip(configs, fits, strict=True)
+    ]
 
 
-def train_data(
-    method: methods.Method,
-    features: Features,
+def _calibrated(
+    config: Config,
+    fitted: Fitted,
+    start: Encoded,
     table: VoteTable,
     splits: Splits,
-    batch_size: int,
-    pretrained: PyTree | None = None,
-) -> DataByView:
-    """Returns the features and targets, for each view that the method's groups read."""
-    targets, data = targets_of(table), {}
-    for view in method.views:
-        tokens = features.view(view)
-        lengths = tokens.lengths[np.union1d(splits.train, splits.tuning)]
-        shape = BatchShape.of(lengths, batch_size, packed=method.tunes)
-        if view == "predicted":
-            scaler: Scaler | None = Scaler.identity(tokens.width)
-        else:
-            scaler = None if method.tunes else Scaler.of(tokens, splits.train)
-        data[view] = TrainData(tokens, scaler, shape, targets, pretrained)
-    return data
-
-
-def _score_held_out(
-    method: methods.Method,
-    state: State,
-    raw: Given,
-    table: VoteTable,
-    weighted: VoteTable,
-    splits: Splits,
-    flags: Flags,
-) -> tuple[State, Scores, CalibrationSet]:
-    """Finalizes the groups on the tuning rows, and scores all held-out rows.
-
-    The groups read the `weighted` votes, and the calibrators the votes as they were cast.
-    """
-    held_out, tuning = table.take(splits.held_out), np.isin(splits.held_out, splits.tuning)
-    targets = targets_of(weighted.take(splits.held_out))
-    flags = [flags[row] for row in splits.held_out]
-
-    def scored(visible: Bool[np.ndarray, " rows"]) -> tuple[State, Scores]:
-        variables = finalized(method, state.variables, raw, targets, visible, state.supervised)
-        ready = state._replace(variables=variables)
-        return ready, score_raw(method, ready, raw, skip=BOUNDS)
-
-    final, scores = scored(tuning)
-    evidence, calibrating = evidence_of(method, scores, flags), ~tuning
-    if splits.folds is not None:
-        # Small data cannot spare its tuning rows. They calibrate too, on scales that are fitted on
-        # the other rows, so that no row is scored by a choice that its own votes made.
-        swapped = evidence_of(method, scored(~tuning)[1], flags)
-        evidence = jax.tree.map(lambda a, b: np.where(tuning, b.T, a.T).T, evidence, swapped)
-        calibrating = np.ones_like(tuning)
-    cross_fitted = np.isin(splits.held_out, splits.train)[calibrating]
+    outcomes: Outcomes,
+) -> Model:
+    """Calibrates trained heads on their held-out scores, and prints the summary of the fit."""
+    preset, held_out, hashes = fitted.preset, splits.held_out, item_hashes(table)
+    flagged = np.array([bool(start.features.flags[row]) for row in held_out.tolist()])
+    outcomes = outcomes._replace(cross_fitted=np.isin(np.arange(len(table)), splits.train))
     rows = CalibrationSet(
-        evidence=jax.tree.map(operator.itemgetter(calibrating), evidence),
-        outcomes=outcomes_of(method, held_out.take(calibrating), cross_fitted),
-        bounds=bound_samples(method, scores, held_out),
+        scores=fitted.scores.for_decisions(preset, flagged),
+        outcomes=jax.tree.map(operator.itemgetter(held_out), outcomes),
+        bounds=preset.bound_samples(fitted.scores, table.take(held_out)),
+        assumption=start.assumption,
+    ).take(fitted.calibrating)
+    notes = (*start.notes, *weaknesses(fitted, table.take(splits.train)))
+    encoder = start.encoder
+    if encoder and "pooled" not in preset.views:
+        encoder = encoder.with_sentence_encoder(None)
+    contents = Contents(
+        config=config,
+        preset=preset,
+        state=fitted.state,
+        slots=table.slots,
+        options=table.options,
+        encoder=encoder,
+        calibration=rows,
+        policy=calibrated_policy(preset, rows, config, table.slots),
+        trained_on=np.unique(hashes[splits.train]),
+        tuned_on=np.unique(hashes[splits.tuning]),
+        calibrated_on=np.unique(hashes[splits.calibration]),
+        indexed_ids=stored_ids(table, preset.indexed_rows(fitted.state.groups)),
+        label_type=table._label_type,
+        notes=notes,
     )
-    return final, scores, rows
-
-
-def _supervised(
-    method: methods.Method, table: VoteTable, train: Indices
-) -> Bool[np.ndarray, " slots"]:
-    enough = np.clip(table.annotated[train].sum(0) / 2, 1, method.enough_supervision)
-    return np.asarray(table.shows_ambiguity[train].sum(0) >= enough)
+    say("\n".join([*(f"note: {note}" for note in notes), *summary(contents)]))
+    return Model(contents)
 
 
 def _learnable(table: VoteTable) -> VoteTable:
@@ -288,3 +207,49 @@ def _learnable(table: VoteTable) -> VoteTable:
         warn(f"The concept {slot.name} has {fault}: too few examples to learn, so it is left out.")
     table = regroup_classes(table, slots)
     return table.take(np.flatnonzero(table.annotated.any(-1)))
+
+
+def _targets(
+    every_row: VoteTable, copies: Copies, splits: Splits, weighted: bool
+) -> tuple[Callable[[Indices], Targets], str]:
+    """Returns the distinct items' targets for a fit on some of them, and a digest of the data."""
+    weighting = Weighting(every_row) if weighted else None
+    plain = targets_of(copies.merged(every_row))
+
+    def targets_for(items: Indices) -> Targets:
+        if weighting is None:
+            return plain
+        rows = np.flatnonzero(np.isin(copies.item, items))
+        return targets_of(copies.merged(weighting.table(rows)))
+
+    named = credal_jax.__version__, list(every_row.groups), list(every_row.splits)
+    digest = hashlib.sha256(json.dumps(named).encode())
+    hashes = item_hashes(every_row, exact=True)
+    for array in (hashes, every_row.votes, every_row.exact, every_row.is_queued):
+        digest.update(array.tobytes())
+    if weighting:
+        weighting.report(np.flatnonzero(np.isin(copies.item, splits.train)))
+        digest.update(weighting.digest().encode())
+    return targets_for, digest.hexdigest()
+
+
+def _progress_folder(
+    root: str | os.PathLike[str], job: str, config: Config, start: Encoded
+) -> Path:
+    """Names a folder by all that decides the parameters, so that it serves this fit alone."""
+    settings = {k: x for k, x in vars(config).items() if k not in (*DECIDING, "encoder")}
+    encoder = start.encoder and {
+        **dataclasses.asdict(start.encoder.spec),
+        "name": None,
+        "revision": None,
+    }
+    record = json.dumps([job, settings, encoder, start.preset.record()], sort_keys=True)
+    folder = Path(root).expanduser() / hashlib.sha256(record.encode()).hexdigest()[:16]
+    if hosts.is_first() and not folder.exists():
+        marks = [other / _RELEASE_FILE for other in folder.parent.glob("[0-9a-f]" * 16)]
+        if any(not x.exists() or x.read_text() != credal_jax.__version__ for x in marks):
+            say(f"{root} has an unfinished fit from another release, so this fit starts afresh.")
+        with replacing(folder) as draft:
+            draft.mkdir()
+            (draft / _RELEASE_FILE).write_text(credal_jax.__version__)
+    return folder

@@ -42,7 +42,7 @@ def push(
     """Replaces the repository's model and updates its card in one commit, and returns that."""
     from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
-    if contents.encoder and not (hub_encoder(contents) or contents.method.tunes):
+    if contents.encoder and not (hub_encoder(contents) or contents.encoder.spec.architecture):
         warn(
             "The model's encoder is a local folder, which is not uploaded. Whoever loads the model "
             "needs a copy of it, as `encoder=`."

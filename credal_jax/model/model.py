@@ -11,56 +11,42 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int, PyTree
+from jaxtyping import Int, PyTree
 
 from credal_jax._runtime import devices, hosts, notebook
 from credal_jax._runtime.caches import keep_compiled_code
 from credal_jax._runtime.progress import say
 from credal_jax.auditing.weighting import with_weights
-from credal_jax.config import CALIBRATED_ONLY, DECIDING, Config
+from credal_jax.config import DECIDING, Config
 from credal_jax.data.blocks import item_blocks
 from credal_jax.data.given import as_source, as_table, votes_so_far
-from credal_jax.data.names import listed
+from credal_jax.data.names import column_key, listed
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.predicted import logits_to_score
 from credal_jax.data.table import Slot, VoteTable, regroup_classes
-from credal_jax.decisions.calibrators import calibrators
-from credal_jax.decisions.needs import Promise
-from credal_jax.encoders.encoder import Encoder, Storing
+from credal_jax.decisions.calibrators import CalibrationSet, Outcomes
+from credal_jax.decisions.drift import Traffic, drift
+from credal_jax.decisions.policy import TRUST, decide
+from credal_jax.decisions.targets import Promise
+from credal_jax.decisions.units import Copies, item_hashes
 from credal_jax.encoders.features import Features, Flags
-from credal_jax.errors import CredalError, warn
-from credal_jax.methods.forward import (
-    BOUNDS,
-    FOR_CALIBRATION,
-    mean_inputs,
-    score_features,
-    score_raw,
-)
-from credal_jax.methods.scores import Scores, State
+from credal_jax.errors import CredalError, printable, warn
 from credal_jax.model import hub, storage
-from credal_jax.model.calibration import (
-    Calibration,
-    CalibrationSet,
-    bound_samples,
-    evidence_of,
-    outcomes_of,
-)
-from credal_jax.model.choosing import PURPOSES, choose
-from credal_jax.model.contents import Contents, item_hashes
+from credal_jax.model.calibration import calibrated_policy, unbiased_rows
+from credal_jax.model.contents import Contents
 from credal_jax.model.description import facts
-from credal_jax.model.external import IN_SAMPLE
-from credal_jax.model.leakage import calibration_rows, leakage_warnings
-from credal_jax.model.predictions import Predictions, Scored
-from credal_jax.model.queues import Queue, queue_rows
+from credal_jax.model.predictions import Predictions
+from credal_jax.model.queues import PURPOSES, Queue, choose, queue_rows
 from credal_jax.model.relabelling import relabel_queue
+from credal_jax.presets.outputs import Scores, State
+from credal_jax.presets.scoring import BOUNDS, FOR_CALIBRATION, score_features, score_outputs
 from credal_jax.routing import RoutingTable
-from credal_jax.training.groups import Given, routing_table
-from credal_jax.training.scaler import MeanTokens
 
 if TYPE_CHECKING:
     from credal_jax.evaluation.result import Evaluation
 
 _SECONDS_BETWEEN_REPORTS = 10
+# A few copies of training texts are ordinary; more mean that the wrong rows were given.
+_TOLERATED_OVERLAP = 0.05
 
 
 class Model:
@@ -71,7 +57,7 @@ class Model:
 
     def __repr__(self) -> str:
         slots = ", ".join(f"{slot.name} ({len(slot.classes)})" for slot in self.slots)
-        return f"Model({self.id}, preset={self.config.preset!r}; slots and classes: {slots})"
+        return printable(f"Model({self.id}, preset={self.config.preset!r}; classes: {slots})")
 
     def _repr_html_(self) -> str:
         settings = [("Setting", "Value"), *vars(self.config).items()]
@@ -89,7 +75,7 @@ class Model:
 
     @property
     def config(self) -> Config:
-        """Its settings, with the needs that it was last calibrated for."""
+        """Its settings, with the error targets that it was last calibrated for."""
         return self._contents.config
 
     @property
@@ -116,29 +102,28 @@ class Model:
     @property
     def params(self) -> Mapping[str, PyTree]:
         """The variables of the `mean`, `epistemic` and `aleatoric` groups."""
-        return dict(self._contents.state.variables)
+        return {name: x or {} for name, x in self._contents.state.groups._asdict().items()}
 
     @property
     def routing(self) -> RoutingTable:
         """What trained each group and calibrator, and what each could read."""
-        method = self._contents.method
-        groups = with_weights(method.groups()) if self.config.annotator_weights else method.groups()
-        return routing_table((*groups, *calibrators(method, self.config)))
+        table = self._contents.preset.routing
+        return with_weights(table) if self.config.annotator_weights else table
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """The weaknesses that `fit` warned of."""
+        """The weaknesses that `fit` found."""
         return self._contents.notes
 
     @property
     def promises(self) -> tuple[Promise, ...]:
-        """How each stated need fared on the calibration rows."""
-        return tuple(self._contents.calibration.policy.promises)
+        """How each error target fared on the calibration rows."""
+        return tuple(self._contents.policy.promises)
 
     def predict(self, items: object, **columns: object) -> Predictions:
         """Predicts one row for each item. Beyond rounding, a row depends on its own item alone.
 
-        It warns if the scores have drifted from those of the calibration rows.
+        It warns if the items have drifted from the calibration rows. It stores nothing of them.
 
         Args:
           items: A list of texts or of pairs of texts, an array of features, a vote table, or
@@ -152,8 +137,7 @@ class Model:
         options = ReadOptions.of(**columns)
         table = as_table(as_source(items), options, remembered=self._options, votes=False)
         predictions = self._predict(table, self._features(table))
-        for caution in self._contents.calibration.drift_warnings([predictions._drift_scores]):
-            warn(caution)
+        self._warn_of_drift([predictions._traffic])
         return predictions
 
     def stream(self, items: object, **columns: object) -> Iterator[Predictions]:
@@ -162,20 +146,19 @@ class Model:
         Warnings about all the rows come after the last of them.
         """
         contents, options = self._contents, ReadOptions.of(**columns)
-        drift_scores, count, cut, reported = [], 0, 0, time.monotonic()
+        traffic, count, cut, reported = [], 0, 0, time.monotonic()
         for table in item_blocks(as_source(items), options, remembered=self._options):
-            features = self._features(table, "never", quiet=True, show=not count)
+            features = self._features(table, quiet=True, show=not count)
             predictions = self._predict(table, features)
             count, cut = count + len(table), cut + features.truncated
-            drift_scores.append(predictions._drift_scores)
+            traffic.append(predictions._traffic)
             if count > len(table) and time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                 say(f"Predicted {count} rows")
                 reported = time.monotonic()
             yield predictions
         if contents.encoder:
             contents.encoder.warn_of_truncation(cut, count)
-        for caution in contents.calibration.drift_warnings(drift_scores):
-            warn(caution)
+        self._warn_of_drift(traffic)
 
     def select(self, items: object, purpose: str, count: int, **columns: object) -> Queue:
         """Selects the items most worth a person's time, with no near-duplicates among them.
@@ -210,34 +193,32 @@ class Model:
     def evaluate(self, data: object, *, split: str | None = None, **options: Any) -> "Evaluation":
         """Predicts one split of `data` and evaluates it. The keywords are those of `evaluate`.
 
-        The data's classes go through the model's own mapping. `critical` and `tolerance` also
-        change the actions.
+        The data's classes go through the model's own mapping. Settings that `calibrate` takes, such
+        as `max_risk`, apply to this call. Rows that trained the model are left out, unless there
+        are no others or `split` asks for them.
         """
         from credal_jax.evaluation.evaluate import choose_split, evaluate
 
         table = self._aligned(data, options.get("by"))
-        split, wanted = choose_split(table, split)
-        table = table.take(wanted)
-        needs = {name: options.pop(name, None) for name in ("critical", "tolerance")}
-        model = self.calibrate(**needs) if any(x is not None for x in needs.values()) else self
-        features = model._features(table, "always")
+        chosen, wanted = choose_split(table, split)
+        table, cautions = self._unseen_rows(table.take(wanted), keep=split in ("train", "all"))
+        changes = {name: x for name in DECIDING if (x := options.pop(name, None)) is not None}
+        model = self.calibrate(**changes) if changes else self
+        features = model._features(table, store="always")
         predictions = model._predict(table, features)
-        calibration = model._contents.calibration
         # Rows that it was fitted on score differently, and that is no drift.
-        cautions = leakage_warnings(self._contents, table) or calibration.drift_warnings(
-            [predictions._drift_scores]
-        )
-        for caution in cautions:
-            warn(caution)
+        cautions = cautions or model._warn_of_drift([predictions._traffic])
         result = evaluate(
-            predictions, table, split=split, critical=model.config.critical, **options
+            predictions, table, split=chosen, critical=model.config.critical, **options
         )
+        contents, unfamiliar = model._contents, features.take(result._details.unfamiliar)
+        vectors = contents.preset.content_vectors(contents.state, unfamiliar)
         details = result._details._replace(
-            thresholds=calibration.policy.thresholds,
+            thresholds=contents.policy.thresholds,
             promises=model.promises,
-            cautions=(*cautions, *(note for note in model.notes if note.startswith(IN_SAMPLE))),
-            notes=[note for note in model.notes if not note.startswith(IN_SAMPLE)],
-            vectors=self._vectors(features.take(result._details.unfamiliar)),
+            cautions=cautions,
+            notes=model.notes,
+            vectors=vectors[:] if vectors else None,
         )
         return dataclasses.replace(result, _details=details)
 
@@ -248,40 +229,32 @@ class Model:
           data: Newer votes, which replace the stored rows. Its train rows count only if it has no
             validation rows, and its test rows only if it has no others. Rows that the model was
             fitted on, and rows from a queue, are left out. None keeps the stored rows.
-          **settings: `coverage`, `per_class`, `critical`, `tolerance`, `max_error`, `max_missed`,
-            `max_review`, `confidence`, `bound_coverage`, `unfamiliar_share` or `ambiguous_above`,
-            as in `Config`. The others keep their values.
+          **settings: `coverage`, `per_class`, `critical`, `tolerance`, `max_risk`, `max_error`,
+            `max_missed`, `max_review`, `confidence`, `bound_coverage`, `unfamiliar_share` or
+            `ambiguous_above`, as in `Config`. The others keep their values.
         """
         if unknown := settings.keys() - set(DECIDING):
             raise CredalError(
                 f"calibrate cannot change {listed(unknown)}, only {listed(DECIDING)}."
             )
-        contents, method = self._contents, self._contents.method
-        settings = {name: value for name, value in settings.items() if value is not None}
-        if (lacking := sorted(settings.keys() & set(CALIBRATED_ONLY))) and not method.calibrated:
-            raise CredalError(
-                f"--{lacking[0]} has no meaning for this model (method {method.name}, version "
-                f"{method.version}). Fit it again with the preset default or tuned."
-            )
-        config = dataclasses.replace(self.config, **settings)
-        rows = contents.calibration.rows
+        contents, preset, rows = self._contents, self._contents.preset, self._contents.calibration
+        config = self.config._changed({k: x for k, x in settings.items() if x is not None})
         if data is not None:
-            table = calibration_rows(contents, self._aligned(data))
-            for known, found in zip(self.slots, table.slots, strict=True):
-                if added := found.classes[len(known.classes) :]:
-                    warn(
-                        f"The model has no class {listed(added)} of {known.name}, so it errs there."
-                    )
+            every_row = unbiased_rows(contents, self._aligned(data))
+            copies = Copies.of(every_row)
+            table = copies.merged(every_row)
             scores, flags = self._calibration_scores(table)
-            samples = zip(bound_samples(method, scores, table), rows.bounds, strict=True)
+            samples = zip(preset.bound_samples(scores, table), rows.bounds, strict=True)
             rows = CalibrationSet(
-                evidence=evidence_of(method, scores, flags),
-                outcomes=outcomes_of(method, table),
-                bounds=[new if new.tells_width else old for new, old in samples],
+                scores=scores.for_decisions(preset, np.array(list(map(bool, flags)))),
+                outcomes=Outcomes.of(preset, every_row, copies),
+                bounds=[new if new.has_several_votes else old for new, old in samples],
+                assumption=preset.check_calibration_rows(table, self.slots[0]),
             )
-            contents = dataclasses.replace(contents, calibrated_on=np.unique(item_hashes(table)))
-        calibration = Calibration.fit(method, rows, config, self.slots)
-        return Model(dataclasses.replace(contents, config=config, calibration=calibration, id=None))
+            hashes = np.unique(item_hashes(table))
+            contents = dataclasses.replace(contents, calibration=rows, calibrated_on=hashes)
+        policy = calibrated_policy(preset, rows, config, self.slots)
+        return Model(dataclasses.replace(contents, config=config, policy=policy, id=None))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the model as a folder, whole or not at all. Every host of a job calls it."""
@@ -294,6 +267,7 @@ class Model:
         private: bool = True,
         evaluation: "Evaluation | None" = None,
         token: str | None = None,
+        training_ids: bool = False,
     ) -> str:
         """Uploads the model to the Hugging Face hub, with a card of figures, limits and encoder.
 
@@ -303,82 +277,81 @@ class Model:
           evaluation: The result of `evaluate`, for the card. Without it, the card has the figures
             on the calibration rows.
           token: A token that may write. By default `HF_TOKEN`, or the saved login.
+          training_ids: Whether to upload the training items' ids, which `similar` needs.
 
         Returns:
           The commit, which `load` takes as `revision`.
         """
-        return hub.push(self._contents, repo_id, private, evaluation, token)
+        return hub.push(self._contents, repo_id, private, evaluation, token, training_ids)
 
     def _aligned(self, data: object, keep: str | None = None) -> VoteTable:
+        """Reads votes under the model's slots, followed by any labels of a set that it lacks."""
         table = as_table(data, remembered=self._options, keep=keep)
-        return regroup_classes(table, self.slots)
+        known = {column_key(slot.name) for slot in self.slots}
+        new = [slot for slot in table.slots if slot.in_set and column_key(slot.name) not in known]
+        return regroup_classes(table, [*self.slots, *new])
 
-    def _features(self, table: VoteTable, store: Storing = "never", **how: bool) -> Features:
-        contents, method = self._contents, self._contents.method
-        encoder, width = contents.encoder, len(contents.state.scalers[method.views[0]].mean)
+    def _unseen_rows(self, table: VoteTable, keep: bool) -> tuple[VoteTable, list[str]]:
+        """Leaves out the rows that trained the model, and warns of any that it has still seen."""
+        trained, tuned, calibrated = self._contents.has_seen(table)
+        if not (keep or trained.all()) and trained.mean() > _TOLERATED_OVERLAP:
+            say(f"{trained.sum():,} rows that trained the model are left out.")
+            return self._unseen_rows(table.take(~trained), keep)
+        for verb, seen in (("trained", trained), ("tuned or calibrated", tuned | calibrated)):
+            if seen.mean() > _TOLERATED_OVERLAP:
+                caution = (
+                    f"The model was {verb} on {seen.sum()} of these {len(table)} items, so the "
+                    "figures are optimistic. Evaluate on other data, or mark rows as split=test."
+                )
+                warn(caution)
+                return table, [caution]
+        return table, []
+
+    def _features(self, table: VoteTable, store: str = "never", **how: bool) -> Features:
+        preset, state = self._contents.preset, self._contents.state
         if not len(table):  # One stand-in row gives the arrays their shapes.
-            features = Features.of_vectors(np.zeros((1, width), np.float32))
-            return features.with_predicted(np.zeros((1, method.classes[0]), np.float32))
-        logits = None
-        if method.external:
-            if not (method.reads_content or table._predicted or table.features is None):
-                table = dataclasses.replace(table, _predicted=table.features.tolist())
-            logits = logits_to_score(table, self.slots[0], method.takes_logits)
-            if not method.reads_content:
-                return Features.of_vectors(logits).with_predicted(logits)
-        given = "texts" if table.features is None else f"{table.features.shape[1] or 'no'} features"
-        if given != (needed := "texts" if encoder else f"{width} features"):
-            given = (
-                "no texts. Name their column with --text" if table._is_bare and encoder else given
-            )
-            raise CredalError(f"The model was fitted on {needed}, and these rows have {given}.")
-        features = features_of(table, encoder, store, **{"pooled": "pooled" in method.views, **how})
-        return features if logits is None else features.with_predicted(logits)
-
-    def _vectors(self, features: Features) -> Float[np.ndarray, "items width"] | None:
-        """Returns the items' mean vectors, as the epistemic group sees them."""
-        method, state = self._contents.method, self._contents.state
-        if not (len(features) and method.reads_content):
-            return None
-        if method.tunes:
-            return mean_inputs(method, state, features)
-        return MeanTokens(features.view(method.views[0]), state.scalers[method.views[0]])[:]
+            widths = len(state.scalers[preset.views[0]].mean), preset.classes[0]
+            vectors, logits = (np.zeros((1, width), np.float32) for width in widths)
+            return Features.of_vectors(vectors).with_predicted(logits)
+        encoder = self._contents.encoder
+        return preset.features(state, encoder, table, self.slots[0], store=store, **how)
 
     def _calibration_scores(self, table: VoteTable) -> tuple[Scores, Flags]:
-        contents, features = self._contents, self._features(table, "always")
-        return score_features(contents.method, contents.state, features, BOUNDS)[0], features.flags
+        contents, features = self._contents, self._features(table, store="always")
+        return score_features(contents.preset, contents.state, features, BOUNDS)[0], features.flags
 
     def _predict(self, table: VoteTable, features: Features, bounds: bool = True) -> Predictions:
-        contents, flags = self._contents, features.flags
-        skip = FOR_CALIBRATION if bounds else FOR_CALIBRATION + BOUNDS
-        scores, raw = score_features(contents.method, self._state, features, skip)
+        preset, skip = self._contents.preset, FOR_CALIBRATION + (() if bounds else BOUNDS)
+        scores, outputs = score_features(preset, self._state, features, skip)
         if not bounds:  # They cost most of the time, and a queue does not show them.
             scores = scores._replace(lower=scores.probabilities, upper=scores.probabilities)
 
-        rescore = functools.partial(self._rescored, scores, raw, flags)
-        return Predictions(table, contents, self.id, self._decided(scores, flags), rescore)
+        def rescore(corrections: Int[np.ndarray, "items slots"]) -> Scores:
+            """Rows with no correction keep their scores to the last bit."""
+            after = score_outputs(preset, self._state, outputs, corrections, FOR_CALIBRATION)
+            changed = (corrections >= 0).any(-1)
+            return jax.tree.map(lambda new, old: np.where(changed, new.T, old.T).T, after, scores)
 
-    def _rescored(
-        self, before: Scores, raw: Given, flags: Flags, corrections: Int[np.ndarray, "items slots"]
-    ) -> Scored:
-        """Rows with no correction keep their scores to the last bit."""
-        method, state = self._contents.method, self._state
-        after = score_raw(method, state, raw, corrections, FOR_CALIBRATION)
-        changed = (corrections >= 0).any(-1)
-        scores = jax.tree.map(lambda new, old: np.where(changed, new.T, old.T).T, after, before)
-        return self._decided(scores, flags)
+        return Predictions(table, self._contents, self.id, scores, features.flags, rescore)
 
-    def _decided(self, scores: Scores, flags: Flags) -> Scored:
-        evidence = evidence_of(self._contents.method, scores, flags)
-        return Scored(scores, self._contents.calibration.policy.decide(evidence), flags)
+    @functools.cached_property
+    def _calibration_traffic(self) -> Traffic:
+        contents, rows = self._contents, self._contents.calibration
+        trusted = decide(contents.preset, contents.policy, rows.scores).action == TRUST
+        return Traffic(rows.scores.epistemic, trusted, np.arange(len(trusted)), rows.outcomes.units)
 
-
-def features_of(
-    table: VoteTable, encoder: Encoder | None, store: Storing = "always", **how: bool
-) -> Features:
-    if encoder is None:
-        return Features.of_vectors(np.asarray(table.features))
-    return encoder.encode(table.contents, store, **how)
+    def _warn_of_drift(self, parts: list[Traffic]) -> list[str]:
+        """Takes the new rows in any number of parts, and returns the warning if it gave one."""
+        new = Traffic(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
+        unfamiliar_above = self._contents.policy.thresholds.epistemic
+        if not (found := new and drift(self._calibration_traffic, new, unfamiliar_above)):
+            return []
+        caution = (
+            f"These rows have drifted from the calibration rows: {'; '.join(found)}. Risk, label "
+            "sets and error targets may not hold. Label a random sample, and run `calibrate`."
+        )
+        warn(caution)
+        return [caution]
 
 
 def load(

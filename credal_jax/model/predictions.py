@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
@@ -14,11 +14,13 @@ from credal_jax._runtime.atomic import check_output
 from credal_jax.data.corrections import correction_indices
 from credal_jax.data.prediction_files import check_suffix, holds_only_predictions, write_rows
 from credal_jax.data.table import VoteTable, has_label
-from credal_jax.decisions.policy import Decisions
+from credal_jax.decisions.drift import Traffic
+from credal_jax.decisions.policy import ACTIONS, decide
+from credal_jax.decisions.units import item_hashes
 from credal_jax.encoders.features import Flags
-from credal_jax.errors import CredalError
-from credal_jax.methods.scores import Scores
+from credal_jax.errors import CredalError, printable
 from credal_jax.model.contents import Contents
+from credal_jax.presets.outputs import Scores
 
 ByClass = dict[str, float]
 
@@ -29,14 +31,6 @@ _LABEL_TYPES: dict[str, Callable[[str], object]] = {
     "float": float,
     "bool": lambda name: name.casefold() == "true",
 }
-
-
-class Scored(NamedTuple):
-    """The arrays that output rows are read from."""
-
-    scores: Scores
-    decisions: Decisions
-    flags: Flags
 
 
 class _Fields(Mapping[str, Any]):
@@ -92,7 +86,8 @@ class Prediction(_Fields):
       epistemic: How much the model lacks knowledge.
       aleatoric: How much annotators would disagree, in nats: their votes' entropy, or on an
         ordered scale their spread.
-      risk: The probability that `label` is wrong, by more than the model's `tolerance`.
+      risk: The probability that `label` is wrong, by more than the model's `tolerance`. With no
+        label, the probability that any concept is: for a set of labels, that the set is wrong.
       action: `trust`, `data`, `review` or `abstain`.
       epistemic_by_class: Each class's part `C_k` of the doubt within the credal set.
       skewed: Whether those parts are a poor approximation of mutual information.
@@ -100,7 +95,8 @@ class Prediction(_Fields):
       concept_share: How much of the label's logits comes through the concepts, from 0 to 1.
       ask_about: The uncorrected concept with the most influence; with no label, the least sure.
       concepts: Each concept's own prediction.
-      flags: `empty`, `truncated` or `unknown_tokens`. A flagged row is never trusted.
+      flags: `empty`, `truncated` or `unknown_tokens`. A flagged row was not read whole, so it
+        gets `abstain`, every class in its `label_set`, and the `risk` of a guess.
       model_id: Names the model that made the row.
       meta: The input row's `meta`.
       novelty: The share of familiar held-out rows that lie closer to the training items than this
@@ -108,6 +104,10 @@ class Prediction(_Fields):
       similar: The ids of the three nearest training items, nearest first; or None likewise.
       rating: On an ordered label, the expected value of a vote; for words, its expected position,
         from 0. Otherwise None.
+      labels: With sets of labels, those that are predicted. Otherwise None.
+      reducible: The expected squared distance between `probabilities` and the annotators' true
+        shares: the part of the error that more data can remove. With no label, the sum over the
+        concepts. None for `paper`, and for a model from before release 0.3.
     """
 
     id: str
@@ -132,15 +132,19 @@ class Prediction(_Fields):
     novelty: float | None = None
     similar: list[str] | None = None
     rating: float | None = None
+    labels: list[str] | None = None
+    reducible: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Returns the row in plain types, with `meta` and `rating` only where there are any."""
+        """Returns the row in plain types, without a `meta`, `rating` or `labels` that is None."""
         row = vars(self) | {
             "concepts": {name: {**vars(one)} for name, one in self.concepts.items()}
         }
         for part in (row, *row["concepts"].values()):
             if part["rating"] is None:
                 del part["rating"]
+        if row["labels"] is None:
+            del row["labels"]
         meta = row.pop("meta")
         return row if meta is None else row | {"meta": meta}
 
@@ -165,16 +169,18 @@ class Predictions(Sequence[Prediction]):
 
     Attributes:
       items: What was predicted, as a vote table.
-      epistemic: Each item's, in an array.
-      aleatoric: Each item's, in an array.
-      risk: Each item's, in an array.
-      action: Each item's, in an array.
+      epistemic: An array of the rows' `epistemic` scores.
+      aleatoric: An array of their `aleatoric` scores.
+      risk: An array of their `risk`.
+      reducible: An array of their `reducible`, or None if the model does not predict it.
+      action: An array of their actions, as strings.
     """
 
     items: VoteTable
     epistemic: Float[np.ndarray, " items"]
     aleatoric: Float[np.ndarray, " items"]
     risk: Float[np.ndarray, " items"]
+    reducible: Float[np.ndarray, " items"] | None
     action: Shaped[np.ndarray, " items"]
 
     def __init__(
@@ -182,16 +188,21 @@ class Predictions(Sequence[Prediction]):
         items: VoteTable,
         contents: Contents,
         model_id: str,
-        scored: Scored,
-        rescore: Callable[[Int[np.ndarray, "items slots"]], Scored],
+        scores: Scores,
+        flags: Flags,
+        rescore: Callable[[Int[np.ndarray, "items slots"]], Scores],
     ) -> None:
         self.items, self._contents, self._slots = items, contents, contents.slots
         self._model_id, self._rescore = model_id, rescore
-        self._scores, self._decisions, self._flags = scored
+        self._scores, self._choices, self._flags = scores, scores.choices, flags
+        rows = scores.for_decisions(contents.preset, np.array(list(map(bool, flags))))
+        self._decisions = risk, reducible, _, action = decide(
+            contents.preset, contents.policy, rows
+        )
         self.epistemic = self._scores.row_epistemic[: len(items)]
         self.aleatoric = self._scores.row_aleatoric[: len(items)]
-        self.risk = self._decisions.risk[: len(items)]
-        self.action = self._decisions.action[: len(items)]
+        self.risk, self.action = risk[: len(items)], np.array(ACTIONS)[action[: len(items)]]
+        self.reducible = None if reducible is None else reducible[: len(items)]
 
     @property
     def probabilities(self) -> Float[np.ndarray, "items classes"]:
@@ -207,8 +218,9 @@ class Predictions(Sequence[Prediction]):
         return np.array(list(map(convert, self._slots[0].classes)))[self.probabilities.argmax(-1)]
 
     @property
-    def _drift_scores(self) -> dict[str, Float[np.ndarray, " items"]]:
-        return {"epistemic": self.epistemic, "aleatoric": self.aleatoric, "risk": self.risk}
+    def _traffic(self) -> Traffic:
+        groups = np.array(list(map(hash, self.items.groups)), int)
+        return Traffic(self.epistemic, self.action == "trust", item_hashes(self.items), groups)
 
     @property
     def _tolerance(self) -> float:
@@ -230,15 +242,24 @@ class Predictions(Sequence[Prediction]):
 
     def __repr__(self) -> str:
         lines = [
-            f"  {row.id}: {row.label or 'no label'}, {row.action} (epistemic {row.epistemic:.2f}, "
-            f"aleatoric {row.aleatoric:.2f}, risk {row.risk:.2f})"
+            f"  {row.id}: {row.label or ', '.join(row.labels or ['no label'])}, {row.action} "
+            f"(epistemic {row.epistemic:.2f}, aleatoric {row.aleatoric:.2f}, risk {row.risk:.2f})"
             for row in self[:_SHOWN]
         ]
         more = ["  ..."] if len(self) > len(lines) else []
-        return "\n".join([f"Predictions for {len(self)} items", *lines, *more])
+        return printable("\n".join([f"Predictions for {len(self)} items", *lines, *more]))
 
     def _repr_html_(self) -> str:
-        wanted = "label", "rating", "label_set", "action", "epistemic", "aleatoric", "risk"
+        wanted = (
+            "label",
+            "labels",
+            "rating",
+            "label_set",
+            "action",
+            "epistemic",
+            "aleatoric",
+            "risk",
+        )
         rows, texts = self[:_SHOWN], self.items.texts
         fields = [name for name in wanted if any(row[name] is not None for row in rows)]
         table: list[Sequence[object]] = [("id", *(["text"] if texts else []), *fields)]
@@ -271,12 +292,14 @@ class Predictions(Sequence[Prediction]):
         for given in (concepts,) if corrections is None else (corrections, concepts):
             new = correction_indices(given, self.items.ids, self._slots)
             indices[: len(self)][new >= 0] = new[new >= 0]
-        scored = self._rescore(indices)
-        return Predictions(self.items, self._contents, self._model_id, scored, self._rescore)
+        rescore, flags = self._rescore, self._flags
+        return Predictions(
+            self.items, self._contents, self._model_id, rescore(indices), flags, rescore
+        )
 
     def _slot(self, item: int, slot: int) -> SlotPrediction:
         scores, classes = self._scores, self._slots[slot].classes
-        labelled, scales = has_label(self._slots), self._contents.method.scales
+        labelled, scales = has_label(self._slots), self._contents.preset.scales
         rating = None
         if scales and (scale := scales[slot]):
             p = scores.probabilities[item, slot, : len(scale)]
@@ -286,7 +309,7 @@ class Predictions(Sequence[Prediction]):
             return dict(zip(classes, map(_short, values[item, slot].tolist()), strict=False))
 
         return SlotPrediction(
-            label=classes[scores.probabilities[item, slot].argmax()],
+            label=classes[scores.choices[item, slot]],
             probabilities=named(scores.probabilities),
             lower=named(scores.lower),
             upper=named(scores.upper),
@@ -322,9 +345,12 @@ class Predictions(Sequence[Prediction]):
         if self._scores.novelty is not None and self._scores.nearest is not None:
             ids = self._contents.indexed_ids
             fields["novelty"] = _short(self._scores.novelty.item(item))
-            fields["similar"] = [
-                ids[i] for i in self._scores.nearest[item, :_SIMILAR].tolist() if i < len(ids)
-            ]
+            nearest = self._scores.nearest[item, :_SIMILAR].tolist()
+            fields["similar"] = [ids[i] for i in nearest if i < len(ids)] if ids else None
+        if members := [slot.name for slot in self._slots if slot.in_set]:
+            fields["labels"] = [name for name in members if parts[name].label == "yes"]
+        if self.reducible is not None:
+            fields["reducible"] = _short(self.reducible.item(item))
         fields.update(
             ask_about=max(priority, key=priority.__getitem__, default=None),
             id=self.items.ids[item],

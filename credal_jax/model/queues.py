@@ -1,18 +1,29 @@
-"""What `Model.select` returns."""
+"""What `Model.select` returns, and how it chooses the items to label or to review."""
 
 import os
 from collections.abc import Sequence
 from typing import Any, overload
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from credal_jax.data.queue_files import QUEUED, check_queue_target, label_config, write_queue
 from credal_jax.data.table import Slot, VoteTable
+from credal_jax.decisions import selection
+from credal_jax.decisions.units import item_hashes
+from credal_jax.encoders.features import Features, Indices
+from credal_jax.errors import CredalError, printable, warn
+from credal_jax.model.contents import Contents
 from credal_jax.model.predictions import Prediction, Predictions, SlotPrediction
+from credal_jax.presets.scoring import score_only
 
 Row = dict[str, Any]
 
+PURPOSES = ("data", "review", "relabel")
+# Given features may be a few measurements, which can be close and still differ in what matters.
+_NEAR_TEXTS, _NEAR_FEATURES = 0.2, 0.001
+# Some picks turn out to be near-duplicates.
+_SPARE_PICKS = 1.25
 _REASONS = {
     "data": "Ranked by what a label would teach the model.",
     "review": "Annotators may disagree.",
@@ -46,7 +57,7 @@ class Queue(Sequence[Row]):
     def __repr__(self) -> str:
         lines = [f"  {row['id']}: {row['reason']}" for row in self[:10]]
         more = ["  ..."] if len(self) > len(lines) else []
-        return "\n".join([f"A queue of {len(self)} items", *lines, *more])
+        return printable("\n".join([f"A queue of {len(self)} items", *lines, *more]))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes `.csv` for a spreadsheet, `.json` for Label Studio, `.jsonl` or `.parquet`.
@@ -59,6 +70,62 @@ class Queue(Sequence[Row]):
     def label_config(self) -> str:
         """Returns the XML of a Label Studio project in which to label these items."""
         return label_config(self._slots, any("text_pair" in row for row in self._rows))
+
+
+def choose(
+    contents: Contents,
+    table: VoteTable,
+    features: Features,
+    votes: Float[np.ndarray, "items slots classes"],
+    purpose: str,
+    count: int,
+) -> Indices:
+    """Returns the positions of the items to queue, the most useful first."""
+    preset, state, votes = contents.preset, contents.state, votes[:, contents.preset.primary_slots]
+    (trained, tuned, calibrated), voted = contents.has_seen(table), votes.any((1, 2))
+    # A queued row will train, so none is taken that serves to evaluate the model.
+    skipped = {
+        "are empty": np.array(["empty" in flags for flags in features.flags])[: len(table)],
+        "tuned or calibrated the model": calibrated | (tuned & ~trained),
+        "are test rows with votes": voted & (np.array(table.splits) == "test"),
+        "have votes already": (trained | voted) & (purpose == "data"),
+    }
+    reasons = [f"{rows.sum()} {reason}" for reason, rows in skipped.items() if rows.any()]
+    if not (offered := np.flatnonzero(~np.any(list(skipped.values()), axis=0))).size:
+        raise CredalError(f"There is nothing to choose from: {', '.join(reasons) or 'no items'}.")
+
+    features = features.take(offered)
+    if purpose == "review":
+        worth = _expected_disagreement(contents, features, votes[offered])
+        order = np.argsort(-worth, kind="stable")
+    else:
+        names = item_hashes(table, exact=True)[offered].astype(str).tolist()
+        picks = int(np.ceil(_SPARE_PICKS * count))
+        order, worth = preset.rank_for_labelling(state, features, names, picks)
+    chosen = order[:count]
+    if vectors := preset.content_vectors(state, features.take(order)):
+        closeness = _NEAR_FEATURES if table.texts is None else _NEAR_TEXTS
+        chosen = selection.distinct_best(order, vectors, count, closeness)
+    if len(chosen) < count:
+        if len(chosen) < len(offered):
+            reasons.append(f"{len(offered) - len(chosen)} are near-duplicates")
+        warn("; ".join([f"Only {len(chosen)} of {len(table)} items were queued", *reasons]) + ".")
+    return offered[chosen[np.argsort(-worth[chosen], kind="stable")]]
+
+
+def _expected_disagreement(
+    contents: Contents, features: Features, votes: Float[np.ndarray, "items slots classes"]
+) -> Float[np.ndarray, " items"]:
+    preset, scales = contents.preset, contents.preset.primary_scales
+    scores = score_only(preset, contents.state, features, "probabilities", "row_aleatoric")
+    p, aleatoric = scores.probabilities[:, preset.primary_slots], scores.row_aleatoric
+    if not aleatoric.any():
+        warn(
+            "The model was fitted on single votes, so it cannot tell where annotators would "
+            "disagree. The queue goes by its own uncertainty and the items' votes."
+        )
+        aleatoric = selection.disagreement(p, scales).mean(-1)
+    return selection.expected_disagreement(aleatoric, p, votes, scales)
 
 
 def queue_rows(predictions: Predictions, slots: Sequence[Slot], purpose: str) -> list[Row]:

@@ -18,28 +18,24 @@ from credal_jax.data.queue_files import QUEUED, RELABEL
 from credal_jax.data.table import VoteTable
 from credal_jax.encoders.features import Features, Indices
 from credal_jax.errors import CredalError, warn
-from credal_jax.methods.forward import score_only
-from credal_jax.model.contents import Contents, item_hashes
+from credal_jax.model.contents import Contents
 from credal_jax.model.queues import Queue, Row, input_row
+from credal_jax.presets.scoring import score_only
 
 _SIMILAR, _EXCERPT = 3, 200
 
 
 def relabel_queue(contents: Contents, table: VoteTable, features: Features, count: int) -> Queue:
     """`table` has the model's slots. The queue goes by the label, or else by every concept."""
-    hashes = item_hashes(table)
-    trained = np.isin(hashes, contents.trained_on)
-    if not contents.method.reads_content:
+    trained, tuned, calibrated = contents.has_seen(table)
+    if contents.preset.content_vectors(contents.state, features) is None:
         raise CredalError("--for=relabel needs a model that was fitted with texts or features.")
     vectors = features.tokens.means()
     audits = _audits(contents, table, features, vectors, trained)
     doubts = np.nan_to_num([audit.p_wrong for audit in audits], nan=-1)
     p_wrong = doubts.max(0)
     # A queued row will train, so none is taken that serves only to evaluate the model.
-    held_out = ~trained & (
-        np.isin(hashes, np.r_[contents.tuned_on, contents.calibrated_on])
-        | (np.array(table.splits) == "test")
-    )
+    held_out = ~trained & (tuned | calibrated | (np.array(table.splits) == "test"))
     order = np.argsort(-p_wrong, kind="stable")
     order = order[((p_wrong >= 0) & has_content(table))[order]]
     if not (chosen := order[~held_out[order]][:count]).size:
@@ -69,14 +65,16 @@ def _audits(
 ) -> list[SlotAudit]:
     """The model predicts the rows that it was not trained on, and a linear classifier the rest."""
     slots = [
-        i for i in np.flatnonzero(contents.method.headline).tolist() if can_be_audited(table, i)
+        i
+        for i in np.flatnonzero(contents.preset.primary_slots).tolist()
+        if can_be_audited(table, i)
     ]
     if not slots:
         raise CredalError(
             "--for=relabel checks the votes that items have, and these have none, or all for one "
             "class. Give the labelled data, and name its votes with --label if need be."
         )
-    own = score_only(contents.method, contents.state, features, "probabilities").probabilities
+    own = score_only(contents.preset, contents.state, features, "probabilities").probabilities
     audits = []
     for index in slots:
         known = len(contents.slots[index].classes)

@@ -3,73 +3,51 @@
 import dataclasses
 import hashlib
 import json
-import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from credal_jax._runtime.atomic import check_writable, replacing
+from credal_jax._runtime.atomic import FolderFormat
 from credal_jax.config import Config
 from credal_jax.data.options import ReadOptions
-from credal_jax.decisions.actions import Thresholds
-from credal_jax.decisions.calibrators import tolerance_of
-from credal_jax.decisions.needs import Gate, Promise
-from credal_jax.decisions.policy import Evidence, Guard, Outcomes, Policy
+from credal_jax.data.table import Slot
+from credal_jax.decisions.calibrators import CalibrationSet, Outcomes
+from credal_jax.decisions.policy import CriticalClassRule, Policy, Thresholds
 from credal_jax.decisions.radius import BoundSample
-from credal_jax.decisions.risk import RiskCurve
+from credal_jax.decisions.risk import ReducibleCurve, RiskCurve, RowScores
+from credal_jax.decisions.targets import AcceptRule, Promise
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.spec import EncoderSpec
 from credal_jax.errors import CredalError
-from credal_jax.methods import from_record
-from credal_jax.methods.scores import State
-from credal_jax.model.calibration import Calibration, CalibrationSet
+from credal_jax.model.calibration import calibrated_policy
 from credal_jax.model.contents import Contents
-from credal_jax.model.migrations import Stored, migrate, slots_of
+from credal_jax.model.legacy.migrations import STORED_PRESETS, Stored, migrate
+from credal_jax.presets.outputs import Groups, State
 from credal_jax.training import checkpoints
 from credal_jax.training.scaler import Scaler
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+
 _FORMAT = "credal_jax model"
+_DESCRIPTION, _CHECKPOINT, _TOKENIZER = "model.json", "checkpoint", "tokenizer.json"
+_MODEL_FOLDER = FolderFormat("a model", _FORMAT, (_DESCRIPTION, _CHECKPOINT, _TOKENIZER))
+_POLICY_PARTS = {
+    "thresholds": Thresholds,
+    "risk": RiskCurve,
+    "reducible": ReducibleCurve,
+    "accept": AcceptRule,
+    "critical": CriticalClassRule,
+}
 
-_DESCRIPTION, _CHECKPOINT, _TOKENIZER = MODEL_FILES = (
-    "model.json",
-    "checkpoint",
-    "tokenizer.json",
-)
-
-
-def check_target(folder: Path, overwrite: bool) -> None:
-    """Refuses a place where saving would fail or destroy something."""
-    check_writable(folder)
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    if not _is_model(folder):
-        raise CredalError(
-            f"{folder} exists and is not a model, so it is left alone. Choose a new name."
-        )
-    if not overwrite:
-        raise CredalError(
-            f"{folder} already holds a model. Choose a new name, or replace it with --overwrite "
-            "(in Python, overwrite=True)."
-        )
-
-
-def _is_model(folder: Path) -> bool:
-    """Other libraries write a `model.json` too. Ours names its format, even if it is cut off."""
-    file = folder / _DESCRIPTION
-    return file.is_file() and _FORMAT.encode() in file.read_bytes()
+check_target = _MODEL_FOLDER.check_output
 
 
 def save(contents: Contents, folder: Path, overwrite: bool) -> None:
-    check_target(folder, overwrite)
     description, arrays = _describe(contents) | {"id": model_id(contents)}, _arrays(contents)
     description["digest"] = _digest(description, arrays, _tokenizer(contents))
-    with replacing(folder) as draft:
-        if folder.is_dir():  # The user's own files in the old model's folder stay.
-            ours = {str(folder): MODEL_FILES}
-            shutil.copytree(folder, draft, symlinks=True, ignore=lambda at, _: ours.get(at, ()))
-        draft.mkdir(exist_ok=True)
+    with _MODEL_FOLDER.replacing(folder, overwrite) as draft:
         checkpoints.write_arrays(draft / _CHECKPOINT, arrays)
         if contents.encoder:
             (draft / _TOKENIZER).write_bytes(contents.encoder.tokenizer.encode())
@@ -83,7 +61,6 @@ def save(contents: Contents, folder: Path, overwrite: bool) -> None:
                 f"The model could not be read back after writing, so {folder} was not changed. "
                 f"({error})"
             ) from error
-        check_target(folder, overwrite)  # Another process may have saved here meanwhile.
 
 
 def model_id(contents: Contents) -> str:
@@ -104,39 +81,38 @@ def _digest(description: Stored, arrays: checkpoints.Arrays, tokenizer: str) -> 
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def describe_policy(policy: Policy) -> Stored:
+    """Returns a policy as JSON data."""
+    parts = {name: getattr(policy, name) for name in _POLICY_PARTS}
+    parts = {name: part and part._asdict() for name, part in parts.items()}
+    return vars(policy) | parts | {"promises": [promise._asdict() for promise in policy.promises]}
+
+
 def _describe(contents: Contents) -> Stored:
-    policy = contents.calibration.policy
     return {
         "format": _FORMAT,
         "format_version": FORMAT_VERSION,
-        "method": contents.method.record(),
+        "preset": contents.preset.record(),
         "config": dataclasses.asdict(contents.config),
         "slots": [dataclasses.asdict(slot) for slot in contents.slots],
         "columns": contents.options.given(),
         "encoder": dataclasses.asdict(contents.encoder.spec) if contents.encoder else None,
-        "thresholds": policy.thresholds._asdict(),
-        "risk": policy.risk._asdict(),
-        "label_set_cuts": list(policy.cuts),
-        "critical_guard": policy.guard._asdict() if policy.guard else None,
-        "gate": policy.gate._asdict() if policy.gate else None,
-        "promises": [promise._asdict() for promise in policy.promises],
-        "radius": policy.radius,
-        "held_back": policy.held_back,
+        "policy": describe_policy(contents.policy),
+        "assumption": contents.calibration.assumption,
         "label_type": contents.label_type,
         "notes": contents.notes,
-        "reference_quantiles": contents.calibration.reference_quantiles(),
     }
 
 
 def _arrays(contents: Contents) -> dict[str, np.ndarray]:
-    state, rows = contents.state, contents.calibration.rows
+    state, rows = contents.state, contents.calibration
     tree = {
-        "groups": state.variables,
-        "encoder": (contents.encoder and contents.encoder.frozen_weights) or {},
+        "groups": state.groups._asdict(),
+        "encoder": contents.encoder and contents.encoder.frozen_weights,
         "scalers": {view: scaler._asdict() for view, scaler in state.scalers.items()},
         "supervised": state.supervised,
         "points": state.points,
-        "evidence": rows.evidence._asdict(),
+        "scores": rows.scores._asdict(),
         "outcomes": rows.outcomes._asdict(),
         "bounds": {f"slot{i}": sample._asdict() for i, sample in enumerate(rows.bounds)},
         "indexed_ids": np.frombuffer(json.dumps(contents.indexed_ids).encode(), np.uint8),
@@ -144,7 +120,7 @@ def _arrays(contents: Contents) -> dict[str, np.ndarray]:
         "tuned_on": contents.tuned_on,
         "calibrated_on": contents.calibrated_on,
     }
-    return {name: np.asarray(x) for name, x in flatten_dict(tree, sep="-").items()}
+    return {k: np.asarray(x) for k, x in flatten_dict(tree, sep="-").items() if x is not None}
 
 
 def load(folder: Path, encoder_name: str | None) -> Contents:
@@ -177,34 +153,31 @@ def load(folder: Path, encoder_name: str | None) -> Contents:
 def _contents(
     description: Stored, tree: Stored, tokenizer: str, encoder_name: str | None
 ) -> Contents:
-    method, encoder = from_record(description["method"]), None
+    fields, encoder = _with_tuples(description["preset"]), None
+    preset = STORED_PRESETS[fields.pop("name")](**fields)
     if spec := description["encoder"]:
         spec = EncoderSpec(**spec | {"name": encoder_name or spec["name"]})
         encoder = Encoder(spec, tokenizer, tree.get("encoder"))
     config = Config(**description["config"])
-    guard, gate = description["critical_guard"], description["gate"]
-    policy = Policy(
-        thresholds=Thresholds(**description["thresholds"]),
-        risk=RiskCurve(**description["risk"]),
-        cuts=description["label_set_cuts"],
-        guard=Guard(**guard) if guard else None,
-        gate=Gate(**gate) if gate else None,
-        promises=[Promise(**promise) for promise in description["promises"]],
-        radius=description["radius"],
-        held_back=description["held_back"],
-        tolerance=tolerance_of(method, config),
-    )
-    bounds = [BoundSample(**tree["bounds"][f"slot{i}"]) for i in range(len(tree.get("bounds", ())))]
-    rows = CalibrationSet(Evidence(**tree["evidence"]), Outcomes(**tree["outcomes"]), bounds)
+    slots = tuple(Slot(**_with_tuples(slot)) for slot in description["slots"])
     scalers = {view: Scaler(**arrays) for view, arrays in tree["scalers"].items()}
+    rows = CalibrationSet(
+        RowScores(**tree["scores"]),
+        Outcomes(**tree["outcomes"]),
+        [BoundSample(**tree["bounds"][f"slot{i}"]) for i in range(len(tree.get("bounds", ())))],
+        description["assumption"],
+    )
+    # A migration leaves no policy where an earlier release fitted a wrong one.
+    stored = description["policy"]
     return Contents(
         config=config,
-        method=method,
-        state=State(tree["groups"], scalers, tree["supervised"], tree["points"]),
-        slots=slots_of(description),
+        preset=preset,
+        state=State(Groups(**tree["groups"]), scalers, tree["supervised"], tree["points"]),
+        slots=slots,
         options=ReadOptions.of(**description["columns"]),
         encoder=encoder,
-        calibration=Calibration(rows, policy),
+        calibration=rows,
+        policy=_policy(stored) if stored else calibrated_policy(preset, rows, config, slots),
         trained_on=tree["trained_on"],
         tuned_on=tree["tuned_on"],
         calibrated_on=tree["calibrated_on"],
@@ -213,3 +186,15 @@ def _contents(
         notes=tuple(description["notes"]),
         id=description["id"],
     )
+
+
+def _policy(stored: Stored) -> Policy:
+    parts = {name: stored[name] and kind(**stored[name]) for name, kind in _POLICY_PARTS.items()}
+    return Policy(**stored | parts | {"promises": [Promise(**x) for x in stored["promises"]]})
+
+
+def _with_tuples(value: Any) -> Any:
+    """Undoes JSON, which turns tuples into lists."""
+    if isinstance(value, dict):
+        return {name: _with_tuples(x) for name, x in value.items()}
+    return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

@@ -10,7 +10,7 @@ import numpy as np
 from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax.data.prediction_files import check_suffix
 from credal_jax.data.table import BINARY, LABEL
-from credal_jax.decisions.bounds import rate_interval
+from credal_jax.decisions.confidence import rate_interval
 from credal_jax.errors import CredalError
 from credal_jax.evaluation import result as figures
 from credal_jax.evaluation.alignment import Details, SlotEval

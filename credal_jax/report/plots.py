@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 from matplotlib.ticker import PercentFormatter
 
-from credal_jax.decisions.bounds import rate_interval
+from credal_jax.decisions.confidence import rate_interval
 from credal_jax.evaluation.alignment import PerItem, SlotEval
 from credal_jax.evaluation.metrics import equal_mass_bins, error_at_coverage, normalised
 from credal_jax.evaluation.result import Evaluation, Lines

@@ -44,7 +44,7 @@ def serve(
         )
     _listen(host, port, token).close()  # A busy port is reported before the slow steps.
     model = load()
-    if model._contents.method.external or not model._contents.encoder:
+    if "predicted" in model._contents.preset.views or not model._contents.encoder:
         raise CredalError(
             "The server takes only texts, and this model was fitted on features or on another "
             "model's predictions. Use `credal-jax predict`."

@@ -37,9 +37,10 @@ class BatchShape(NamedTuple):
             row = 32 * -(-max(int(lengths.max()), SHORT_ROW) // 32)
             rows = round(min(batch_size, len(lengths)) * lengths.mean() / row + 0.25)
             return cls(row * max(rows, 1), 2 * batch_size, row)
-        if lengths.min() == lengths.max():
+        most = 512 * max(batch_size, 32)
+        if lengths.min() == lengths.max() <= 512:
             return cls(batch_size * int(lengths[0]), batch_size)
-        room = max(batch_size * lengths.mean(), lengths.max())
+        room = min(max(batch_size * lengths.mean(), min(lengths.max(), 512)), most)
         return cls(128 * int(np.ceil(room / 128)), 2 * batch_size)
 
     @classmethod

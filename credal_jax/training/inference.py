@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, PyTree
 
 from credal_jax._runtime import devices
-from credal_jax._runtime.compiling import compiled_with
+from credal_jax._runtime.devices import compiled_with
 from credal_jax._runtime.threads import prefetched, two_at_a_time
 from credal_jax.encoders.features import Indices, Ragged, View
 from credal_jax.encoders.running import SHORT_ROW, TOKENS_PER_CALL

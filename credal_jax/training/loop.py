@@ -3,6 +3,8 @@
 import dataclasses
 import math
 import operator
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree, UInt32
 
-from credal_jax._runtime import devices
-from credal_jax._runtime.compiling import compiled_with
+from credal_jax._runtime import devices, hosts
+from credal_jax._runtime.devices import compiled_with
 from credal_jax._runtime.progress import progress
 from credal_jax._runtime.threads import prefetched, stop_if_abandoned
 from credal_jax.encoders.features import Indices, Ragged
@@ -20,13 +22,51 @@ from credal_jax.errors import CredalError
 from credal_jax.routing import Params
 from credal_jax.training.batches import BatchShape, batch_at, chunks, cut, on_devices
 from credal_jax.training.checkpoints import Checkpoint
-from credal_jax.training.resident import resident
 from credal_jax.training.scaler import Scaler, prepared
 from credal_jax.training.step import Batch, Objective, Optimiser, TrainState, initial_state, step
 
 CHUNK = 16
+_SHARE_OF_DEVICE = 0.25
+# A CPU reads the cache's mapped files nearly as fast, and they take no memory.
+_MOST_BYTES_ON_CPU = 2**28
 
 Watcher = Callable[[Mapping[str, PyTree]], None]
+
+
+class Resident(NamedTuple):
+    """Features that stay on the devices, so that an epoch sends only their positions.
+
+    `positions` has one column: each token's row in `states`. Row 0 is zero, and pads.
+    """
+
+    states: Float[Array, "rows width"]
+    positions: Ragged
+
+
+_KEPT: weakref.WeakKeyDictionary[Ragged, Resident | None] = weakref.WeakKeyDictionary()
+_LOCK = threading.Lock()
+
+
+def resident(tokens: Ragged) -> Resident | None:
+    """Returns the one copy of `tokens` on the devices, or None if they are too large."""
+    with _LOCK:
+        if tokens not in _KEPT:
+            _KEPT[tokens] = _placed(tokens)
+        return _KEPT[tokens]
+
+
+def _placed(tokens: Ragged) -> Resident | None:
+    lengths, count, dtype = tokens.lengths, int(tokens.lengths.sum()), tokens.blocks[0].dtype
+    # A power of two, so that data of similar size share their compiled code.
+    rows, stats = max(2**12, 1 << count.bit_length()), jax.local_devices()[0].memory_stats()
+    budget = _SHARE_OF_DEVICE * stats["bytes_limit"] if stats else _MOST_BYTES_ON_CPU
+    if hosts.anywhere(rows * tokens.width * dtype.itemsize > budget):
+        return None
+    states = np.zeros((rows, tokens.width), dtype)
+    tokens.joined(states[1 : count + 1])
+    numbers = np.arange(1, count + 1, dtype=np.int32)[:, None]
+    positions = Ragged([numbers], 0 * lengths, lengths.cumsum() - lengths, lengths)
+    return Resident(devices.place(states), positions)
 
 
 class Source(NamedTuple):
@@ -38,16 +78,12 @@ class Source(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class TrainData:
-    """All rows' features, and what the stage at hand may read about each.
-
-    `pretrained` holds the weights of the encoder's layers above these features, to be fine-tuned.
-    """
+    """All rows' features, and under `given` what the losses may read about each row."""
 
     tokens: Ragged
     scaler: Scaler | None
     shape: BatchShape
     given: Mapping[str, PyTree]
-    pretrained: PyTree | None = None
 
     @property
     def source(self) -> "Source":
@@ -69,13 +105,10 @@ class TrainData:
 
 
 class Epoch(NamedTuple):
-    """Each step's rows, random key and learning rate; and the weights that the losses read.
-
-    A third column of `keys` is folded into the key that the first two make.
-    """
+    """Each step's rows, random key and learning rate; and the weights that the losses read."""
 
     batches: Sequence[Indices]
-    keys: UInt32[np.ndarray, "steps columns"]
+    keys: UInt32[np.ndarray, "steps 2"]
     rates: Float[np.ndarray, " steps"]
     weights: PyTree
 
@@ -170,15 +203,14 @@ def train_chunk(
     source: Source,
     optimiser: Optimiser,
     chunk: Batch,
-    keys: UInt32[Array, "steps columns"],
+    keys: UInt32[Array, "steps 2"],
     rates: Float[Array, " steps"],
     count: Int[Array, ""],
 ) -> TrainState:
     """Runs the first `count` steps of a chunk."""
 
     def one(index: Array, state: TrainState) -> TrainState:
-        key = jax.random.wrap_key_data(keys[index, :2], impl="threefry2x32")
-        key = jax.random.fold_in(key, keys[index, 2]) if keys.shape[1] > 2 else key
+        key = jax.random.wrap_key_data(keys[index], impl="threefry2x32")
         batch = _batch(chunk, index, source)._replace(key=key)
         return TrainState(*devices.gathered(step(objective, state, batch, optimiser, rates[index])))
 

@@ -1,7 +1,7 @@
 """The training, tuning and calibration splits. Rows of one group stay together."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -36,6 +36,12 @@ class Splits:
     @property
     def held_out(self) -> Indices:
         return np.union1d(self.tuning, self.calibration)
+
+    def each_fold(self) -> Iterator[tuple[int, Indices, Bool[np.ndarray, " _held_out"]]]:
+        """Yields each fold's number, the rows outside it, and which held-out rows are in it."""
+        for fold in range(0 if self.folds is None else FOLDS):
+            if (left_out := np.isin(self.held_out, self.train[self.folds == fold])).any():
+                yield fold + 1, self.train[self.folds != fold], left_out
 
 
 def make_splits(groups: Sequence[str], validation: Mask, queued: Mask | None = None) -> Splits:

@@ -8,14 +8,11 @@ from jaxtyping import Float, Shaped
 
 import credal_jax as cj
 from credal_jax.data.table import leading
-from credal_jax.decisions.actions import Thresholds
+from credal_jax.decisions.calibrators import unfamiliar_threshold
 from credal_jax.evaluation.metrics import auroc
-from credal_jax.methods import register
-from credal_jax.methods.default_v1 import DefaultV1
-from credal_jax.methods.default_v2 import DefaultV2
 from experiments.causes import rivals
 from experiments.causes.tasks import Task
-from experiments.internals import features_of, quick_scores
+from experiments.internals import features_of, quick_scores, with_epistemic
 
 _RIGHT_ACTIONS = {"clear": "trust", "ambiguous": "review", "unseen": "data"}
 
@@ -23,7 +20,7 @@ _RIGHT_ACTIONS = {"clear": "trust", "ambiguous": "review", "unseen": "data"}
 def measure(
     task: Task, seed: int, checkpoints: Path, settings: dict[str, Any]
 ) -> dict[str, dict[str, float]]:
-    """Returns the figures of each method. A rival gets the default's `aleatoric` and its rules."""
+    """Returns the figures of each method. A rival gets the default's other scores and its rules."""
     model = cj.fit(task.fitted, seed=seed, checkpoints=checkpoints, **settings)
     train, validation = (task.fitted.split(name) for name in ("train", "validation"))
     known, held_out, items = (features_of(model, x) for x in (train, validation, task.scored))
@@ -34,33 +31,18 @@ def measure(
     truth = np.array(task.scored.slots[0].classes)
     right = (leading(task.scored.votes[:, 0]) & (predicted[:, None] == truth)).any(-1)
     found[preset]["accuracy"] = float(right[task.kinds != "unseen"].mean())
-    if preset != "default":
+    if preset != "default" or not raw.aleatoric:
         return found
-
-    earlier = _version_1(task.fitted, seed=seed, checkpoints=checkpoints, **settings)
-    old_scores, _, old_actions = quick_scores(earlier, items)
-    found["default, version 1"] = _figures(task, old_scores.row_epistemic, old_actions)
 
     reference, theirs = (
         rivals.from_networks(model, *outputs) | rivals.from_features(known, train.votes[:, 0], x)
         for x, outputs in ((held_out, quick_scores(model, held_out)[:2]), (items, (scores, raw)))
     )
-    rules = model.config.unfamiliar_share, model.config.ambiguous_above
     for name, epistemic in theirs.items():
-        actions = Thresholds.stated(reference[name], *rules).actions(
-            epistemic, scores.row_aleatoric
-        )
+        unfamiliar = unfamiliar_threshold(reference[name], model.config.unfamiliar_share)
+        actions = with_epistemic(model, scores, epistemic, unfamiliar)
         found[name] = _figures(task, epistemic, actions)
     return found
-
-
-def _version_1(data: cj.VoteTable, **settings: Any) -> cj.Model:
-    """It has the same networks, so it resumes from their checkpoints."""
-    register(preset="default")(DefaultV1)
-    try:
-        return cj.fit(data, **settings)
-    finally:
-        register(preset="default")(DefaultV2)
 
 
 def _figures(

@@ -8,16 +8,17 @@ from sklearn.neighbors import NearestNeighbors
 
 import credal_jax as cj
 from credal_jax.encoders.features import Features
-from credal_jax.methods.scores import Scores
-from credal_jax.training.groups import Given
+from credal_jax.presets.outputs import HeadOutputs, Scores
 
 ByRival = dict[str, Float[np.ndarray, " items"]]
 
 
-def from_networks(model: cj.Model, scores: Scores, raw: Given) -> ByRival:
-    """The ensemble is the four networks that predict the votes: two in each trained group."""
+def from_networks(model: cj.Model, scores: Scores, raw: HeadOutputs) -> ByRival:
+    """The ensemble is the networks that predict the votes, of both trained groups."""
+    assert raw.aleatoric is not None
+    assert raw.aleatoric.logits is not None
     classes = len(model.slots[0].classes)
-    members = {"mean": raw["mean"].members, "aleatoric": raw["aleatoric"].logits}
+    members = {"mean": raw.mean.members, "aleatoric": raw.aleatoric.logits}
     logits = [
         x[:, :, 0, :classes].astype(float) / model.params[group]["constants"]["temperature"][0]
         for group, x in members.items()
@@ -35,7 +36,7 @@ def from_networks(model: cj.Model, scores: Scores, raw: Given) -> ByRival:
 def from_features(
     train: Features, votes: Float[np.ndarray, "train classes"], items: Features
 ) -> ByRival:
-    """Both use the last layer's mean vectors, standardised by the training rows."""
+    """Both use the pooled vectors that the kernel head reads, standardised by the training rows."""
     known, new = ((x.mean - train.mean.mean(0)) / train.mean.std(0) for x in (train, items))
     distances, _ = NearestNeighbors(n_neighbors=5, metric="cosine").fit(known).kneighbors(new)
     shares = votes / votes.sum(-1, keepdims=True)

@@ -11,8 +11,8 @@ from credal_jax.baselines.bench import Baseline
 from credal_jax.data.table import leading
 from credal_jax.encoders.features import Indices
 from credal_jax.errors import CredalError
-from credal_jax.training.groups import Variables
-from credal_jax.training.stages import StageObjective
+from credal_jax.presets.paper import Paper
+from credal_jax.training.stages import RoutedLosses, Variables
 from experiments.paper.parts import Setup
 from experiments.paper.variants import KLAlone, PureELBO, ResidualTarget
 
@@ -28,13 +28,14 @@ def _changed(
     seed: int,
     rows: Indices,
     kept: tuple[str, ...] = _BOTH,
-    objective: type[StageObjective] = StageObjective,
+    variant: type[Paper] = Paper,
     **settings: Any,
 ) -> Estimate:
     """The change cannot reach the `kept` groups, so they are not trained again."""
     setup = Setup.of(bench, seed, **settings)
+    setup = dataclasses.replace(setup, method=variant(**vars(setup.method)))
     trained = {group: unchanged(bench, seed)[group] for group in kept}
-    return setup.estimate(setup.in_stages(trained=trained, objective=objective), rows)
+    return setup.estimate(setup.in_stages(trained), rows)
 
 
 def _unsupervised(bench: Bench, seed: int, rows: Indices) -> Estimate:
@@ -51,7 +52,9 @@ def _shared_heads(bench: Bench, seed: int, rows: Indices) -> Estimate:
 
 def _pure_elbo(bench: Bench, seed: int, rows: Indices) -> Estimate:
     setup = Setup.of(bench, seed)
-    objective = PureELBO(setup.method, "mean")
+    objective = RoutedLosses(
+        PureELBO(**vars(setup.method)), epistemic=("mean", "epistemic"), task="mean"
+    )
     trained = setup.in_one_stage(objective, setup.untrained("mean", "epistemic"))
     return setup.estimate(trained | setup.untrained("aleatoric"), rows)
 
@@ -91,9 +94,9 @@ ABLATIONS: dict[str, Baseline] = {
     "decorrelation_0.1": _with(("mean",), decorrelation=0.1),
     "decorrelation_5": _with(("mean",), decorrelation=5.0),
     "error_alone": _with(beta=0.0),
-    "kl_alone": _with(objective=KLAlone),
+    "kl_alone": _with(variant=KLAlone),
     "pure_elbo": _pure_elbo,
-    "residual_target": _with(objective=ResidualTarget),
+    "residual_target": _with(variant=ResidualTarget),
     "binary_concepts": _binary_concepts,
     "box_kl": _with(kl="box"),
     "learned_projections": _with((), projection="learned"),

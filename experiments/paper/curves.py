@@ -12,7 +12,7 @@ from credal_jax.evaluation.intervals import estimate
 from experiments import plots
 from experiments.paper.figures import measures_of
 from experiments.paper.parts import Setup
-from experiments.paper.variants import AllAtOnce
+from experiments.paper.variants import all_at_once
 from experiments.record import curve_over_seeds
 
 Curves = dict[str, list[float | None]]
@@ -38,7 +38,7 @@ def _curves(bench: Bench, seed: int, *, shared: bool = False, **settings: Any) -
             curves[name].append(figure.value)
 
     watch(start)
-    setup.in_one_stage(joined or AllAtOnce(setup.method, "mean"), start, watch)
+    setup.in_one_stage(joined or all_at_once(setup.method), start, watch)
     return curves
 
 

@@ -7,7 +7,7 @@ from scipy import special
 from credal_jax.baselines import Estimate
 from credal_jax.baselines.estimate import GroundTruth
 from credal_jax.data.table import VoteTable, leading
-from credal_jax.decisions.actions import ACTIONS, Thresholds
+from credal_jax.decisions.policy import ACTIONS, Thresholds
 from credal_jax.evaluation import metrics
 from credal_jax.evaluation.intervals import Measure
 from credal_jax.evaluation.measures import (
@@ -93,7 +93,8 @@ def _quadrants(
     epistemic: PerItem, aleatoric: PerItem, error: PerItem, own: Bool[np.ndarray, " items"]
 ) -> dict[str, Measure]:
     """Cut at the scored rows' own medians, which needs none of their votes."""
-    action = Thresholds.at_medians(epistemic[own], aleatoric[own]).actions(epistemic, aleatoric)
+    medians = Thresholds.at_medians(epistemic[own], aleatoric[own])
+    action = np.array(ACTIONS)[medians.quadrants(epistemic, aleatoric)]
     action = np.where(own & np.isfinite(epistemic + aleatoric), action, "")
     return {"quadrant_balance": action_balance(action)} | {
         f"accuracy_{name}": accuracy_of(action == name, error=error) for name in ACTIONS

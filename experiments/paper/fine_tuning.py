@@ -15,7 +15,7 @@ from credal_jax.encoders.features import Indices, Ragged
 from credal_jax.encoders.tokens import Tokens
 from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
-from credal_jax.methods.paper_v1 import PaperV1
+from credal_jax.presets.paper import Paper
 from credal_jax.training.batches import BatchShape
 from credal_jax.training.scaler import Scaler
 from experiments.paper.ablations import unchanged
@@ -33,7 +33,7 @@ def _as_features(text: Tokens) -> Float[np.ndarray, "length 3"]:
 class _EndToEnd(nn.Module):
     """The embeddings are among the constants, and stay frozen."""
 
-    method: PaperV1
+    method: Paper
     backbone: Backbone
 
     @nn.compact
@@ -47,12 +47,13 @@ class _EndToEnd(nn.Module):
         pooled = Inputs.of_vectors(inputs._replace(tokens=states[0]).mean())
         pooled = Scaler(*constants["scaler"]).standardise(pooled)
         return {
-            group: head.clone(parent=None).apply(
+            group: self.method.apply_head(
+                group,
                 {"params": params[group], "constants": constants[group]},
                 pooled,
                 rngs={"dropout": self.make_rng("dropout")} if self.has_rng("dropout") else {},
             )
-            for group, head in self.method.networks.items()
+            for group in ("mean", "epistemic", "aleatoric")
         }
 
 

@@ -18,7 +18,7 @@ from experiments.runs import files_digest
 GENERATIVE = ("semantic_entropy", "p_true")
 
 _OWN_CODE = (
-    *("ablations", "fine_tuning", "generative", "parts", "predictions"),
+    *("ablations", "fine_tuning", "generative", "ignorance", "parts", "predictions"),
     *("presets", "ranking", "tasks", "variants"),
 )
 

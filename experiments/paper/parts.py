@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from credal_jax._masking import softmax
+from credal_jax._core.arrays import softmax
 from credal_jax.baselines import Bench, Estimate
 from credal_jax.config import Config
 from credal_jax.data.names import listed
@@ -18,14 +18,13 @@ from credal_jax.ellipsoid import log_volume
 from credal_jax.encoders.features import Indices
 from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
-from credal_jax.methods.credal_sets import scale_keywords
-from credal_jax.methods.paper_v1 import PaperV1
-from credal_jax.training.groups import Variables, initialise
-from credal_jax.training.inference import run_network
+from credal_jax.presets.credal_sets import scale_keywords
+from credal_jax.presets.paper import Paper
+from credal_jax.training.inference import map_batches, run_network
 from credal_jax.training.loop import TrainData, Watcher
-from credal_jax.training.schedule import train_stage
+from credal_jax.training.scaler import prepared
 from credal_jax.training.splits import make_splits
-from credal_jax.training.stages import initial_variables, raw_outputs, train_groups
+from credal_jax.training.stages import TrainingRun, Variables, initialise, train_stage
 from credal_jax.training.step import Objective
 from experiments.paper.variants import SharedHeads, Summed
 
@@ -35,7 +34,7 @@ _SCHEDULE = {"epochs", "patience", "batch_size", "learning_rate"}
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
-    method: PaperV1
+    method: Paper
     config: Config
     material: TrainData
     train: Indices
@@ -55,20 +54,26 @@ class Setup:
         stop = np.intersect1d(used[plan.tuning], bench.validation)
         shape = trainer.train_data.shape._replace(tokens=config.batch_size, items=config.batch_size)
         material = dataclasses.replace(trainer.train_data, shape=shape)
-        method = PaperV1.of(config, bench.table.slots)
+        method = Paper.of(config, bench.table)
         return cls(method, config, material, bench.train, stop if len(stop) else bench.validation)
 
     def untrained(self, *groups: str) -> Variables:
-        width = self.material.tokens.width
-        return {
-            group: initial_variables(self.method.group(group), self.config.seed, width)
-            for group in groups
-        }
+        return self.method.initial_variables(self.config.seed, self.material.tokens.width, *groups)
 
-    def in_stages(self, **changes: Any) -> Variables:
-        return train_groups(
-            self.method, self.config, {"pooled": self.material}, self.train, self.stop, **changes
+    def in_stages(self, trained: Variables | None = None) -> Variables:
+        """Trains the groups that are not `trained` already, as `fit` would."""
+        method, data, trained = self.method, self.material, dict(trained or {})
+        run = TrainingRun(
+            self.config, {"pooled": data}, data.given, self.train, self.stop, show=True
         )
+        if "mean" not in trained:
+            trained |= method.fit_stage(run, run.reading("pooled", "votes"), likelihood="mean")
+        if "aleatoric" not in trained:
+            trained |= method.fit_uncertainty(run, trained["mean"])
+        if "epistemic" not in trained:
+            errors = run.reading("pooled", "votes", mean=method.centres(data, trained["mean"]))
+            trained |= method.fit_stage(run, errors, epistemic="epistemic")
+        return trained
 
     def in_one_stage(
         self, objective: Objective, start: Variables, watch: Watcher | None = None
@@ -79,10 +84,14 @@ class Setup:
     def shared_heads(self) -> tuple[Summed, Variables]:
         method, config = self.method, self.config
         network = SharedHeads(
-            method.classes, config.hidden, config.dropout, bottleneck=method.has_bottleneck
+            method.classes,
+            config.hidden,
+            config.dropout,
+            seed=config.seed,
+            bottleneck=method.has_bottleneck,
         )
         example = Inputs.of_vectors(self.material.tokens[0])
-        start = initialise(network.clone(seed=config.seed), jax.random.key(config.seed), example)
+        start = initialise(network, jax.random.key(config.seed), example)
         return Summed(method, network), {"mean": start}
 
     def estimate(
@@ -91,7 +100,8 @@ class Setup:
         """`joined` is the one network that gives all outputs, if there is such a thing."""
         method, data = self.method, self.material
         if joined is None:
-            outputs = raw_outputs(method, variables, {"pooled": data}, rows)
+            fixed = variables, data.scaler
+            outputs = map_batches(_outputs, method, fixed, {"pooled": data.tokens}, rows)
         else:
             arguments = joined, variables["mean"], data.scaler, data.tokens, rows
             outputs = run_network(*arguments, shape=data.shape)
@@ -101,8 +111,13 @@ class Setup:
         return Estimate(p, epistemic, aleatoric)
 
 
+def _outputs(method: Paper, variables: Variables, scaler: Any, inputs: Any) -> dict[str, PyTree]:
+    pooled = prepared(inputs["pooled"], scaler)
+    return {group: method.apply_head(group, own, pooled) for group, own in variables.items()}
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _scores(method: PaperV1, outputs: Mapping[str, PyTree]) -> tuple[Any, ...]:
+def _scores(method: Paper, outputs: Mapping[str, PyTree]) -> tuple[Any, ...]:
     volume = log_volume(**scale_keywords(outputs["epistemic"]), where=method.class_mask)
     return (
         softmax(outputs["mean"].logits, method.class_mask),

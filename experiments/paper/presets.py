@@ -11,13 +11,13 @@ from jaxtyping import Array, PyTree
 
 import credal_jax as cj
 from credal_jax import losses
+from credal_jax._core.arrays import centre
 from credal_jax._core.geometry import target_width
-from credal_jax._masking import centre
 from credal_jax.baselines import Bench, Estimate
 from credal_jax.baselines.families import CLASSIFIER, REGRESSOR, ClassMask, Family
 from credal_jax.baselines.networks import NetworkOutput
 from credal_jax.encoders.features import Indices
-from credal_jax.heads import Ignorance
+from experiments.paper.ignorance import Ignorance
 from experiments.paper.predictions import estimate_of_rows
 
 
@@ -78,7 +78,7 @@ def _paper_on_candidates(bench: Bench, seed: int, rows: Indices) -> Estimate:
 
 
 def _default_on_candidates(bench: Bench, seed: int, rows: Indices) -> Estimate:
-    """The same two heads, with the default's epistemic one on the question's vector."""
+    """The same two heads, with a closed-form epistemic one on the question's vector."""
     trainer = bench._trainer
     head = Ignorance((bench.real.shape[1],))
     variables = head.init(

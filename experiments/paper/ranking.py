@@ -12,8 +12,7 @@ from credal_jax.baselines.families import Family
 from credal_jax.baselines.networks import NetworkOutput
 from credal_jax.baselines.trainer import Trainer
 from credal_jax.data.benchmarks.questions import Question
-from credal_jax.data.counting import content_digest
-from credal_jax.data.table import LABEL, Slot, VoteTable, group_draws
+from credal_jax.data.table import LABEL, Slot, VoteTable, content_digest, group_draws
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.features import Features, Indices, Ragged
 from credal_jax.errors import CredalError

@@ -10,41 +10,37 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from credal_jax import losses
+from credal_jax._core.arrays import centre, softmax
 from credal_jax._core.geometry import target_width
-from credal_jax._masking import centre, softmax
 from credal_jax.ellipsoid import probability_bounds
 from credal_jax.heads import Ambiguity, Centre, Inputs
 from credal_jax.heads.bottleneck import TaskHead
 from credal_jax.heads.pooled import Pooled
-from credal_jax.heads.signals import class_mask_of
-from credal_jax.methods.paper_v1 import PaperV1
+from credal_jax.presets.paper import Paper
 from credal_jax.routing import Loss, Params, Routes
-from credal_jax.training.stages import StageObjective, raw_output
+from credal_jax.task import class_mask_of
+from credal_jax.training.stages import RoutedLosses
 from credal_jax.training.step import Batch
 from credal_jax.votes import majority, vote_entropy, vote_shares
 
 Scalar = Float[Array, ""]
 BySlot = Float[Array, "items slots"]
 
-SEPARATE = {"likelihood": "mean", "epistemic": "epistemic", "aleatoric": "aleatoric"}
+SEPARATE: dict[str, Any] = {
+    "likelihood": "mean",
+    "epistemic": "epistemic",
+    "aleatoric": "aleatoric",
+}
 
 
-class _OtherEpistemicLoss(StageObjective):
-    method: PaperV1
-
-    @property
-    def losses(self) -> Mapping[str, Loss]:
-        return {name: self._loss for name in self.routes if name == "epistemic"}
-
-    def _loss(self, params: Params, batch: Batch) -> Scalar:
-        votes, mu = batch.given["votes"], raw_output(self.method, "mean", params, batch).logits
-        sigma = raw_output(self.method, "epistemic", params, batch)
-        divergence = losses.hausdorff_kl(
-            centre(mu, self.method.class_mask), sigma, where=self.method.class_mask
-        )
+class _OtherEpistemicLoss(Paper):
+    def epistemic_loss(self, params: Params, batch: Batch) -> Scalar:
+        votes, mu = batch.given["votes"], self.output("mean", params, batch).logits
+        sigma = self.output("epistemic", params, batch)
+        divergence = losses.hausdorff_kl(centre(mu, self.class_mask), sigma, where=self.class_mask)
         voted = (batch.inputs.lengths[:, None] > 0) & votes.any(-1)
         values = self._value(mu, sigma, votes, divergence, batch.weights.beta)
-        return losses.masked_mean(values, where=voted & self.method.has_ellipsoid[None])
+        return losses.masked_mean(values, where=voted & self.has_ellipsoid[None])
 
     def _value(self, mu: Array, sigma: Array, votes: Array, kl: BySlot, beta: Any) -> BySlot:
         raise NotImplementedError
@@ -59,7 +55,7 @@ class ResidualTarget(_OtherEpistemicLoss):
     """Eq. 30: each half-width is pulled towards the error less H, floored at 0."""
 
     def _value(self, mu: Array, sigma: Array, votes: Array, kl: BySlot, beta: Any) -> BySlot:
-        real, truth = self.method.class_mask, majority(votes)
+        real, truth = self.class_mask, majority(votes)
         error = 1 - jnp.sum(softmax(mu, real) * truth, -1)
         target = target_width(jnp.maximum(error - vote_entropy(votes), 0))
         miss = jnp.sum(jnp.square(sigma - target[..., None]) * real[None], -1) / real.sum(-1)[None]
@@ -69,32 +65,18 @@ class ResidualTarget(_OtherEpistemicLoss):
 class PureELBO(_OtherEpistemicLoss):
     """Eq. 19: the least likelihood in the set, and the KL at full weight. It trains both groups."""
 
-    @property
-    def routes(self) -> Routes:
-        return {"epistemic": ("mean", "epistemic"), "task": "mean"}
-
-    @property
-    def losses(self) -> Mapping[str, Loss]:
-        return {"epistemic": self._loss, "task": self._task}
-
     def _value(self, mu: Array, sigma: Array, votes: Array, kl: BySlot, beta: Any) -> BySlot:
-        lower, _ = probability_bounds(mu, sigma, where=self.method.class_mask)
+        lower, _ = probability_bounds(mu, sigma, where=self.class_mask)
         return kl - jnp.sum(vote_shares(votes) * jnp.log(lower + 1e-12), -1)
 
-    def _task(self, params: Params, batch: Batch) -> Scalar:
+    def task_loss(self, params: Params, batch: Batch) -> Scalar:
         alone = batch._replace(weights=batch.weights._replace(concept=0.0))
-        return self.method.group("mean").losses["likelihood"](params, alone)
+        return self.likelihood_loss(params, alone)
 
 
-class AllAtOnce(StageObjective):
-    """The three groups in one stage, each still trained by its own loss alone."""
-
-    method: PaperV1
-
-    @property
-    def routes(self) -> Routes:
-        penalised = self.method.decorrelated
-        return SEPARATE | ({"decorrelation": ("epistemic", "aleatoric")} if penalised else {})
+def all_at_once(method: Paper) -> RoutedLosses:
+    """Returns the three groups' losses for one stage. Each still trains its own group alone."""
+    return RoutedLosses(method, **SEPARATE | method.coupled_routes)
 
 
 class SharedHeads(Pooled):
@@ -121,7 +103,7 @@ class SharedHeads(Pooled):
 class Summed:
     """The sum of the three losses, on one `network` that gives every group's output."""
 
-    method: PaperV1
+    method: Paper
     network: nn.Module
 
     @property
@@ -137,5 +119,5 @@ class Summed:
         rngs = {} if batch.key is None else {"dropout": batch.key}
         outputs: Any = self.network.apply(variables, batch.inputs, rngs=rngs)
         shown = batch._replace(given={**batch.given, **outputs})
-        terms = (self.method.group(g).losses[name]({}, shown) for name, g in SEPARATE.items())
+        terms = (getattr(self.method, f"{name}_loss")({}, shown) for name in SEPARATE)
         return sum(terms, jnp.zeros(()))

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.policy import ACTIONS
 from credal_jax.evaluation.ceiling import Ceiling
 from experiments.tables.cells import TableRows, Tables, result_of
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import credal_jax as cj
-from credal_jax.decisions.bounds import RateCounts, growing_events, rate_interval
+from credal_jax.decisions.confidence import RateCounts, growing_events, rate_interval
 from credal_jax.decisions.label_sets import conformal_cut
-from credal_jax.decisions.needs import Needs, critical_cut, fit_gate
+from credal_jax.decisions.targets import ErrorTargets, critical_cut, fit_accept_rule
 from credal_jax.decisions.units import evidence_units
 
 RUNS = 200
@@ -18,7 +18,7 @@ SIZES = pytest.mark.parametrize("equal", [True, False])
 @pytest.fixture(autouse=True)
 def no_estimate_of_more_rows(monkeypatch):
     """It takes most of an unmet need's time, and changes no decision."""
-    monkeypatch.setattr("credal_jax.decisions.needs._GROWTH_FACTORS", [])
+    monkeypatch.setattr("credal_jax.decisions.targets._GROWTH_FACTORS", [])
 
 
 def simulations(correlation, equal, groups=80):
@@ -34,7 +34,9 @@ def simulations(correlation, equal, groups=80):
 
 def gate_for(risk, wrong, units, **needs):
     zeros = np.zeros(len(risk))
-    gate, (promise,) = fit_gate(risk, zeros, wrong.astype(float), zeros > 0, units, Needs(**needs))
+    gate, (promise,) = fit_accept_rule(
+        risk, zeros, wrong.astype(float), zeros > 0, units, ErrorTargets(**needs)
+    )
     return gate, promise
 
 
@@ -44,7 +46,7 @@ def at_most(broken, rate):
 
 
 def test_units_join_groups_through_copies_of_a_text():
-    rows = [("p", "one"), ("p", "two"), ("q", " two "), ("q", "six"), ("r", "six"), ("a", "ten")]
+    rows = [("p", "one"), ("p", "two"), ("q", " Two! "), ("q", "six"), ("r", "six"), ("a", "ten")]
     table = cj.read_votes([{"group": g, "text": text, "label": "x"} for g, text in rows])
     assert evidence_units(table).tolist() == [1, 1, 1, 1, 1, 0]
     vectors = [{"group": i, "features": [i % 2, 1], "label": "x"} for i in range(3)]
@@ -55,7 +57,10 @@ def test_running_counts_against_counting_each_step_afresh():
     generator = np.random.default_rng(0)
     events, units, ones = generator.random(40) < 0.4, generator.integers(9, size=40), np.ones(40)
     order = generator.permutation(40)[:25]
-    running, growing = RateCounts.cumulative(events, ones, units), growing_events(order, units)
+    running, growing = (
+        RateCounts.cumulative(events, ones, units),
+        growing_events(order, ones, units),
+    )
     for k in range(1, 26):
         first = RateCounts.total(events[:k], ones[:k], units[:k])
         chosen = RateCounts.total(np.isin(np.arange(40), order[:k]), ones, units)
@@ -73,20 +78,23 @@ def test_copies_are_worth_one_row(count):
         assert (same_gate, same.met, promise.met) == (gate, count > 12, count > 12)
         assert (same.rows, same.groups, promise.groups) == (10 * promise.rows, promise.rows, None)
         assert f"in {promise.rows} independent groups" in str(same)
-    needs, both = Needs(max_missed=0.05), (once, copied)
-    assert len({critical_cut(p, p > 0.5, units, len(p), needs)[0] for p, _, units in both}) == 1
-    assert len({conformal_cut(p, units, 0.9) for p, _, units in both}) == 1
+    needs, both = ErrorTargets(max_missed=0.05), (once, copied)
+    assert (
+        len({critical_cut(p, p > 0.5, np.ones(len(p)), units, needs)[0] for p, _, units in both})
+        == 1
+    )
+    assert len({conformal_cut(p, np.ones(len(p)), units, 0.9) for p, _, units in both}) == 1
 
 
 @CORRELATIONS
 @SIZES
 def test_needs_hold_with_their_confidence(correlation, equal):
     """The error rate is just over the limit at every risk, so to trust any row breaks the need."""
-    needs, broken = Needs(max_missed=0.1, confidence=0.9), []
+    needs, broken = ErrorTargets(max_missed=0.1, confidence=0.9), []
     for risk, luck, units in simulations(correlation, equal):
         trusts = gate_for(risk, luck < 0.101, units, max_error=0.1, confidence=0.9)[1].met
         review, promise = gate_for(risk, luck < 0, units, max_review=0.1, confidence=0.9)
-        missed, other = critical_cut(risk, risk > 0.5, units, len(risk), needs)
+        missed, other = critical_cut(risk, risk > 0.5, np.ones(len(risk)), units, needs)
         assert promise.met
         assert other.met
         broken.append([trusts, 1 - review.risk > 0.1, missed > 0.1])
@@ -113,7 +121,10 @@ def test_independent_rows_in_a_group_still_add_evidence():
 @SIZES
 def test_label_sets_cover_with_few_groups(correlation, equal):
     """The true class's probability is uniform, so a cut is also its own rate of misses."""
-    cuts = [conformal_cut(p, units, 0.9) for p, _, units in simulations(correlation, equal, 25)]
+    cuts = [
+        conformal_cut(p, np.ones(len(p)), units, 0.9)
+        for p, _, units in simulations(correlation, equal, 25)
+    ]
     assert 0.03 < np.mean(cuts) < 0.1
 
 

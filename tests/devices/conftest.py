@@ -3,7 +3,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.data.synthetic import synthetic_reviews
-from tests.support import quietly, write_lines
+from tests.support import write_lines
 
 # No batch size here divides the rows, and 13 does not divide among the devices.
 SETTINGS = {"hidden": 8, "epochs": 3, "min_steps": 0, "batch_size": 13}
@@ -38,8 +38,8 @@ class Job:
     def check(self, rows, preset="default"):
         """`rows` are the predictions for `texts`."""
         if preset not in self._expected:
-            model = quietly(cj.fit, self.file, preset, encoder=self.encoder, **SETTINGS)
-            self._expected[preset] = numbers(quietly(model.predict, self.texts))
+            model = cj.fit(self.file, preset, encoder=self.encoder, **SETTINGS)
+            self._expected[preset] = numbers(model.predict(self.texts))
         assert np.mean(self._expected[preset].std(0) > 0) > 0.7
         # A feature that rounds the other way in float16 moves by a thousandth.
         np.testing.assert_allclose(numbers(rows), self._expected[preset], atol=2e-3)

@@ -9,7 +9,7 @@ from credal_jax._runtime import devices
 from credal_jax.heads import Inputs
 from credal_jax.routing import routed_grad
 from credal_jax.training.loop import Source, train_chunk
-from credal_jax.training.stages import StageObjective
+from credal_jax.training.stages import RoutedLosses
 from credal_jax.training.step import Optimiser, descend, initial_state, step
 from tests.properties.test_separation import leaks, paper, problem
 
@@ -35,7 +35,7 @@ def test_a_leak_is_still_caught_when_sharded():
 
 def test_the_pure_step_under_pmap_averages_the_devices_gradients():
     method, optimiser = paper(), Optimiser(0.01, 1.0)
-    objective = StageObjective(method, "mean")
+    objective = RoutedLosses(method, likelihood="mean")
     state = initial_state({"mean": problem(method)[0]["mean"]})
     batches = [problem(method, seed)[1]._replace(key=None) for seed in range(4)]
     each = jax.pmap(lambda b: step(objective, state, b, optimiser, 0.02, "devices"), "devices")
@@ -55,7 +55,11 @@ def test_each_device_computes_on_its_own_part_of_a_batch():
     chunk = batch._replace(inputs=Inputs(*chunk[0]), given=chunk[1], key=None)
     state, keys = initial_state({"mean": params["mean"]}), np.zeros((1, 2), np.uint32)
     arguments = state, Source(), Optimiser(), chunk, keys, np.ones(1), 1
-    code = train_chunk.jitted.lower(StageObjective(method, "mean"), *arguments).compile().as_text()
+    code = (
+        train_chunk.jitted.lower(RoutedLosses(method, likelihood="mean"), *arguments)
+        .compile()
+        .as_text()
+    )
     assert "f32[100,5]" in code  # The hidden layer, for a quarter of the items.
     assert "f32[400,5]" not in code
     assert "all-reduce" in code

@@ -7,7 +7,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.cli.main import main
-from tests.support import finish, new_cache, quietly, start
+from tests.support import finish, new_cache, start
 
 # It saves after every epoch, and may be told to die once it has saved twice.
 HOST = """
@@ -77,7 +77,7 @@ def test_two_hosts_resume_after_one_is_killed_and_match_one_process(job, tmp_pat
     finally:
         stop(*processes)
     job.check(list(map(json.loads, out.read_text().splitlines())))
-    job.check(quietly(cj.load(model).predict, job.texts))
+    job.check(cj.load(model).predict(job.texts))
     assert sorted(path.name for path in tmp_path.iterdir()) == [
         "cache0",
         "cache1",

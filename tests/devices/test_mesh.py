@@ -10,13 +10,13 @@ import pytest
 import credal_jax as cj
 from credal_jax.encoders.running import pack, states
 from credal_jax.heads import Inputs
-from credal_jax.methods.forward import forward
+from credal_jax.presets.scoring import forward
 from credal_jax.training.inference import at_full_precision
 from credal_jax.training.loop import Source, train_chunk
-from credal_jax.training.stages import StageObjective
+from credal_jax.training.stages import RoutedLosses
 from credal_jax.training.step import Optimiser, initial_state
-from tests.properties.test_separation import method_of, problem, routing
-from tests.support import finish, new_cache, opened, quietly, start
+from tests.properties.test_separation import method_of, problem
+from tests.support import finish, new_cache, opened, start
 
 FOUR = {"JAX_NUM_CPU_DEVICES": 4, "JAX_PLATFORMS": "cpu"}
 COMMANDS = """
@@ -47,7 +47,7 @@ def test_four_devices_agree_with_one(job, tmp_path):
         job.check(
             list(map(json.loads, (tmp_path / f"{preset}.jsonl").read_text().splitlines())), preset
         )
-        job.check(quietly(cj.load(tmp_path / preset).predict, job.texts), preset)
+        job.check(cj.load(tmp_path / preset).predict(job.texts), preset)
 
 
 def test_separation_and_pmap_on_four_devices():
@@ -76,13 +76,13 @@ def test_the_step_lowers_for_cuda_and_tpu(preset, settings, group):
     given = batch.given
     if group == "epistemic":
         variables = {"params": params.pop("mean"), "constants": batch.constants["mean"]}
-        given = given | {"mean": jax.jit(method.networks["mean"].apply)(variables, batch.inputs)}
+        given = given | {"mean": method.apply_head("mean", variables, batch.inputs)}
     inputs, given = jax.tree.map(lambda x: np.asarray(x)[None], (batch.inputs, given))
     chunk = batch._replace(inputs=Inputs(*inputs), given=given, key=None)
-    state = initial_state({name: params[name] for name in routing(method).stage_of(group).fits})
+    state = initial_state({name: params[name] for name in method.routing.stage_of(group).fits})
 
     def one_chunk(state, *steps):
-        objective = StageObjective(method, group)
+        objective = RoutedLosses(method, **method.routing.stage_of(group).routes)
         return train_chunk.__wrapped__(objective, state, Source(), Optimiser(), *steps)
 
     products = exported(one_chunk, state, chunk, np.zeros((1, 2), np.uint32), np.ones(1), 1)
@@ -104,7 +104,7 @@ def test_the_encoder_lowers_for_cuda_and_tpu(tiny_encoder, precision):
 
 
 def test_the_forward_pass_keeps_full_precision_whatever_jax_is_told(model):
-    method, state = model._contents.method, model._contents.state
+    method, state = model._contents.preset, model._contents.state
     inputs = dict.fromkeys(method.views, Inputs.of_vectors(np.eye(8, dtype=np.float32)))
     with jax.default_matmul_precision("bfloat16"):
         products = exported(lambda x: at_full_precision(forward, method, (state,), x), inputs)

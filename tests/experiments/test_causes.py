@@ -3,7 +3,7 @@ import pytest
 
 import credal_jax as cj
 from experiments.causes import actions, labelling, tasks
-from tests.support import SMALL, needs_data, quietly, run_launcher, synthetic_rows
+from tests.support import SMALL, needs_data, run_launcher, synthetic_rows
 
 
 def test_no_unseen_intent_and_no_scored_text_is_fitted_on():
@@ -31,24 +31,23 @@ def test_politeness_has_five_votes_and_three_splits():
     assert len(table.split("test")) == pytest.approx(0.15 * 4273, rel=0.15)
 
 
-def test_the_rivals_are_measured_beside_both_versions(table, tmp_path):
+def test_the_rivals_are_measured_beside_the_default(table, tmp_path):
     rows = synthetic_rows(3, 0, 0, 200)
     far = [row | {"features": np.add(row["features"], 4).tolist()} for row in rows[100:]]
     task = tasks.Task(
         table, cj.read_votes(rows[:100] + far), np.repeat(["familiar", "unseen"], 100)
     )
     found = actions.measure(task, 0, tmp_path, SMALL)
-    assert len(found) == 8
-    for name in ("default", "default, version 1", "Mahalanobis"):
+    assert len(found) == 7
+    for name in ("default", "Mahalanobis"):
         assert found[name]["auroc_familiar"] > 0.9
     assert found["default"]["familiar_unfamiliar"] < 0.2
-    assert found["default, version 1"]["familiar_unfamiliar"] > 0.35
 
 
 def test_policies_start_alike_and_then_differ():
     table, rows = cj.read_votes(synthetic_rows(0, 1400, 0, 0)), np.arange(1400)
     pool = labelling.Pool(table, rows[:500], rows[500:1100], rows[1100:], rows >= 0)
-    first, second = zip(*quietly(labelling.curves, pool, 0, 1, SMALL).values(), strict=True)
+    first, second = zip(*labelling.curves(pool, 0, 1, SMALL).values(), strict=True)
     assert (len(set(first)), len(set(second)) > 1) == (1, True)
     assert labelling.labels_to_match([0.5, 0.6, 0.8], 0.65) == pytest.approx(325)
     assert labelling.labels_to_match([0.5, 0.6], 0.65) is None

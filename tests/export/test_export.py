@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import credal_jax as cj
 from credal_jax.cli.main import main
 from credal_jax.data.synthetic import synthetic_reviews
-from credal_jax.decisions.actions import ACTIONS
+from credal_jax.decisions.policy import ACTIONS
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.export import folder
 from credal_jax.export.onnx_model import run_sorted

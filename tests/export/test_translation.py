@@ -12,8 +12,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import credal_jax as cj
-from credal_jax.decisions.actions import ACTIONS, Thresholds
-from credal_jax.decisions.needs import Gate
+from credal_jax.decisions.policy import ACTIONS, Thresholds
+from credal_jax.decisions.targets import Gate
 from credal_jax.decisions.policy import Guard
 from credal_jax.decisions.tolerance import Tolerance
 from credal_jax.ellipsoid import probability_bounds
@@ -22,8 +22,8 @@ from credal_jax.encoders.backbone import PackedRows
 from credal_jax.encoders.families import modernbert, read_backbone
 from credal_jax.export import graph
 from credal_jax.export.onnx_model import to_onnx
-from credal_jax.methods.scores import Scores
-from credal_jax.methods.task import Task
+from credal_jax.presets.outputs import Scores
+from credal_jax.task import Task
 from credal_jax.model.calibration import evidence_of
 
 SCALE = (1.0, 2.0, 3.0, 5.0)
@@ -88,7 +88,7 @@ def test_the_graph_decides_as_the_policy_does(default_model, has_label, needs):
     scales = ((SCALE, ()) if has_label else ((), SCALE)) if "tolerance" in needs else ()
     task = Task(classes=(4, 4), has_label=has_label, scales=scales)
     generator, cuts = np.random.default_rng(0), [0.1, 0.5, 0.2, 0.1]
-    policy = default_model._contents.calibration.policy
+    policy = default_model._contents.policy
     policy = dataclasses.replace(policy, thresholds=Thresholds(0.6, 0.5), cuts=cuts, **needs)
 
     def drawn(*shape):

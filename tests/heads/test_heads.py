@@ -1,12 +1,14 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, special
 
 from credal_jax import heads
 from credal_jax.heads.bottleneck import label_bounds
+from credal_jax.heads.pooled import frozen_projection
 
 KEY = jax.random.key(0)
 
@@ -19,9 +21,8 @@ def _full_precision():
 
 
 def test_frozen_projections_read_complementary_subspaces():
-    inputs = heads.Inputs.of_vectors(jnp.ones((1, 10)))
     epistemic, aleatoric = (
-        head((3,), hidden=4, seed=5).init(KEY, inputs)["constants"]["projection"]
+        frozen_projection(head((3,), seed=5), 10)
         for head in (heads.PooledEpistemic, heads.PooledAleatoric)
     )
     both = np.concatenate([epistemic, aleatoric])
@@ -71,10 +72,21 @@ def test_label_bounds_match_linear_programmes():
     assert ((least < centre) & (centre < most)).all()
 
 
-def test_leverage_is_that_of_ridge_regression():
-    x = np.float32(np.random.default_rng(0).normal(size=(60, 5)))
-    head = heads.Ignorance((2,))
-    variables = head.init(KEY, x[:40], np.ones((1, 2)))
-    basis = np.c_[x, np.cos(x @ variables["waves"]), np.sin(x @ variables["waves"])]
-    inverse = np.linalg.inv(basis[:40].T @ basis[:40] + 10 * np.eye(basis.shape[1]))
-    assert_allclose(head.leverage(variables, x), np.diag(basis @ inverse @ basis.T), rtol=1e-3)
+def test_a_frozen_projection_cannot_move_under_adamw():
+    inputs = heads.Inputs.of_vectors(jnp.eye(10))
+    head, optimiser = (
+        heads.PooledEpistemic((3,), hidden=4, seed=5),
+        optax.adamw(0.1, weight_decay=1),
+    )
+    variables = head.init(KEY, inputs)
+
+    @jax.jit
+    def stepped(variables):
+        gradient = jax.grad(lambda v: head.apply(v, inputs).sum())(variables)
+        updates, _ = optimiser.update(gradient, optimiser.init(variables), variables)
+        return optax.apply_updates(variables, updates)
+
+    # What only the aleatoric head may read is still invisible to this one.
+    unseen = frozen_projection(heads.PooledAleatoric((3,), seed=5), 10)
+    sigma = head.apply(stepped(variables), heads.Inputs.of_vectors(np.r_[unseen, 0 * unseen[:1]]))
+    assert_allclose(sigma[:-1], np.repeat(sigma[-1:], 5, 0), atol=1e-4)

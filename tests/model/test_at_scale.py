@@ -11,8 +11,8 @@ import credal_jax as cj
 from credal_jax.cli.main import main
 from credal_jax.data import blocks
 from credal_jax.data.synthetic import synthetic_reviews
-from credal_jax.methods import paper_v1
-from tests.support import SMALL, finish, quietly, start, write_lines
+from credal_jax.presets import paper
+from tests.support import SMALL, finish, start, write_lines
 
 
 def test_seeds_together_are_the_models_of_separate_fits(table, paper_model):
@@ -24,12 +24,12 @@ def test_seeds_together_are_the_models_of_separate_fits(table, paper_model):
 
 
 def test_projecting_once_gives_the_model_of_projecting_in_each_step(table, monkeypatch):
-    once = quietly(cj.fit, table, "paper", 2, **SMALL)
-    monkeypatch.setattr(paper_v1, "_MOST_PROJECTED", 0)
-    each = quietly(cj.fit, table, "paper", 2, **SMALL)
+    once = cj.fit(table, "paper", 2, **SMALL)
+    monkeypatch.setattr(paper, "_MOST_PROJECTED", 0)
+    each = cj.fit(table, "paper", 2, **SMALL)
     for a, b in zip(*(jax.tree.leaves(model.params) for model in (once, each)), strict=True):
         np.testing.assert_allclose(a, b, atol=2e-3)
-    first = quietly(cj.fit, table, "paper", 0, **SMALL).params["mean"]["constants"]["projection"]
+    first = cj.fit(table, "paper", 0, **SMALL).params["mean"]["constants"]["projection"]
     assert not np.allclose(first, once.params["mean"]["constants"]["projection"])
 
 
@@ -40,7 +40,8 @@ def test_a_stream_gives_the_rows_of_predict_and_warns_once(default_model, tmp_pa
     with pytest.warns(cj.CredalWarning, match="drifted") as caught:
         parts = list(default_model.stream(file))
     assert ([len(part) for part in parts], len(caught)) == ([4096, 404], 1)
-    whole = quietly(default_model.predict, file)
+    with pytest.warns(cj.CredalWarning, match="drifted"):
+        whole = default_model.predict(file)
     assert parts[1][-1].id == whole[-1].id == "4499"
     np.testing.assert_allclose(np.concatenate([p.risk for p in parts]), whole.risk, atol=1e-5)
     default_model.save(tmp_path / "model")
@@ -61,7 +62,7 @@ def test_a_pooled_model_keeps_no_tokens_and_a_new_process_keeps_its_compiled_cod
     tiny_encoder, cache, tmp_path, monkeypatch
 ):
     rows = synthetic_reviews({"train": 200, "validation": 500})
-    model = quietly(cj.fit, rows, encoder=tiny_encoder, states="pooled", **SMALL)
+    model = cj.fit(rows, encoder=tiny_encoder, states="pooled", **SMALL)
     assert max(file.stat().st_size for file in cache.rglob("*.tokens.npy")) < 200
     model.save(tmp_path / "model")
     monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")

@@ -5,7 +5,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.model.contents import stored_ids
-from tests.support import SMALL, quietly, synthetic_rows
+from tests.support import SMALL, synthetic_rows
 
 CENTRES = 2.5 * np.random.default_rng(0).normal(size=(4, 8))
 
@@ -22,13 +22,14 @@ def single_votes():
         for k in range(3)
         for i, x in enumerate(cluster(k, 400, 1))
     ]
-    with pytest.warns(cj.CredalWarning, match="all doubt counts as `epistemic`"):
-        return cj.fit(rows, **SMALL)
+    return cj.fit(rows, **SMALL)
 
 
 def test_with_single_votes_an_unseen_class_asks_for_data_and_never_for_review(single_votes):
     seen = single_votes.predict(np.concatenate([cluster(k, 300, 2) for k in range(3)]))
-    unseen = quietly(single_votes.predict, cluster(3, 300, 2))
+    with pytest.warns(cj.CredalWarning, match="drifted"):
+        unseen = single_votes.predict(cluster(3, 300, 2))
+    assert "all doubt counts as a lack of data" in single_votes.notes[0]
     assert np.mean(unseen.action == "data") > 0.9
     assert np.mean(seen.action == "data") == pytest.approx(0.1, abs=0.05)
     assert not unseen.aleatoric.any()
@@ -76,22 +77,27 @@ def test_thresholds_and_bounds_can_be_set(default_model, paper_model):
     test = cj.read_votes(synthetic_rows(7, 0, 0, 1000))
     model = default_model.calibrate(unfamiliar_share=0.3, ambiguous_above=0.5, bound_coverage=0.6)
     usual, other = (m.predict(test) for m in (default_model, model))
-    for found, share, nats in ((usual, 0.1, 0.3), (other, 0.3, 0.5)):
-        assert np.isin(found.action, ["data", "abstain"]).mean() == pytest.approx(share, abs=0.06)
-        assert (np.isin(found.action, ["review", "abstain"]) == (found.aleatoric > nats)).all()
+    for fitted, share in ((default_model, 0.1), (model, 0.3)):
+        unfamiliar = usual.epistemic > fitted._contents.policy.thresholds.epistemic
+        assert unfamiliar.mean() == pytest.approx(share, abs=0.06)
+    assert (
+        (other.action == "trust") == (~unfamiliar & (other.aleatoric <= 0.5) & (other.risk <= 0.2))
+    ).all()
+    assert np.isin(other.action[unfamiliar], ["data", "abstain"]).all()
+    assert np.isin(other.action[other.aleatoric > 0.5], ["review", "abstain"]).all()
     assert (usual.epistemic == other.epistemic).all()
     for wide, narrow in zip(usual[:50], other[:50], strict=True):
         assert wide.upper["a"] - wide.lower["a"] >= narrow.upper["a"] - narrow.lower["a"]
     single = default_model.calibrate(synthetic_rows(8, 0, 100, 0, votes=1))
     assert single.predict(test.features[:1])[0].upper == pytest.approx(usual[0].upper, abs=1e-5)
-    with pytest.raises(cj.CredalError, match="--bound_coverage has no meaning for this model"):
+    with pytest.raises(cj.CredalError, match="--bound_coverage has a meaning only"):
         paper_model.calibrate(bound_coverage=0.8)
     assert paper_model.predict(test.features[:1])[0].novelty is None
 
 
 def test_small_data_calibrates_a_rare_class_on_its_cross_fitted_rows():
     rows = synthetic_rows(train=500, validation=120, test=0)
-    model = quietly(cj.fit, rows, max_review=0.5, **SMALL)
+    model = cj.fit(rows, max_review=0.5, **SMALL)
     assert (model.promises[0].rows, model.promises[0].approximate) == (120, False)
     with pytest.warns(cj.CredalWarning, match="500 cross-fitted training rows.*approximate"):
         wary = model.calibrate(critical="m", max_missed=0.05, max_review=1)

@@ -1,4 +1,4 @@
-"""Stated needs, drift and corrections, on fitted models."""
+"""Error targets, drift and corrections, on fitted models."""
 
 import dataclasses
 import re
@@ -10,7 +10,7 @@ from scipy.special import softmax
 import credal_jax as cj
 from credal_jax.cli.main import main
 from credal_jax.data.prediction_files import read_rows
-from tests.support import quietly, synthetic_rows, write_lines
+from tests.support import synthetic_rows, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +24,7 @@ def fresh():
         ({"max_error": 0.06}, "trusted_error", 0, 0.06),
         ({"max_review": 0.2}, "trusted_share", 0.8, 0.9),
         ({"critical": "m", "max_missed": 0.06}, "critical_missed_and_trusted", 0, 0.06),
+        ({"max_error": 0.1, "max_risk": 0.05}, "trusted_error", 0, 0.04),
     ],
 )
 def test_a_need_holds_on_new_rows(default_model, fresh, need, figure, least, most, tmp_path):
@@ -56,7 +57,8 @@ def test_newer_rows_can_meet_a_need_that_the_stored_ones_cannot(default_model, f
 def test_the_report_says_when_a_need_did_not_hold(default_model, fresh, tmp_path):
     model = default_model.calibrate(max_error=0.06)
     spoilt = dataclasses.replace(fresh, features=fresh.features[::-1] * 3).take(np.arange(200))
-    cj.write_report(quietly(model.evaluate, spoilt, resamples=0), tmp_path / "page.html")
+    with pytest.warns(cj.CredalWarning, match="drifted"):
+        cj.write_report(model.evaluate(spoilt, resamples=0), tmp_path / "page.html")
     notes = re.findall('class="note">(.*?)</p>', (tmp_path / "page.html").read_text("utf-8"))
     assert ("over the limit" in notes[0], "drifted" in notes[1]) == (True, True)
 
@@ -67,7 +69,7 @@ def test_the_commands(default_model, tmp_path, capsys):
     newer = str(write_lines(tmp_path / "newer.jsonl", synthetic_rows(9, 0, 300, 0)))
     assert main(["calibrate", model, f"--out={careful}"]) == 2
     assert main(["calibrate", model, newer, "--max_review=0.3", f"--out={careful}"]) == 0
-    assert "held back: met with 95% confidence (76 of 300" in capsys.readouterr().err
+    assert "held back: met with 95% confidence (76 held back among 300" in capsys.readouterr().err
     assert main(["predict", careful, newer, "--set=tone=calm", f"--out={out}"]) == 0
     assert {row["concepts"]["tone"]["label"] for row in read_rows(out)} == {"calm"}
     assert main(["predict", careful, newer, "--set=tone", f"--out={out}"]) == 2
@@ -75,7 +77,7 @@ def test_the_commands(default_model, tmp_path, capsys):
 
 def test_predict_warns_of_drift(default_model, fresh):
     default_model.predict(fresh.features[:200])
-    with pytest.warns(cj.CredalWarning, match="drifted.*epistemic is higher"):
+    with pytest.warns(cj.CredalWarning, match="drifted.*are unfamiliar"):
         default_model.predict(fresh.features[:200] * [1, 1, 1, 1, 1, 6, 6, 6])
 
 
@@ -133,15 +135,16 @@ def test_corrections_from_a_file(default_model, tmp_path):
         before.correct(label="z")
     with pytest.raises(cj.CredalError, match="1 corrections for 3 items"):
         before.correct(tone=["calm"])
-    assert len(quietly(default_model.predict, []).correct(tone="calm")) == 0
+    assert len(default_model.predict([]).correct(tone="calm")) == 0
 
 
 def test_copies_of_calibration_rows_add_no_evidence(default_model, fresh, tmp_path):
     copies = fresh.take(np.arange(120) // 10)
-    with pytest.warns(cj.CredalWarning, match="cannot be met.*independent groups"):
+    with pytest.warns(cj.CredalWarning, match=r"cannot be met.* among \d+ trusted"):
         model = default_model.calibrate(copies, max_error=0.05)
     model.save(tmp_path / "model")
-    again = quietly(cj.load(tmp_path / "model").calibrate, max_error=0.05)
+    with pytest.warns(cj.CredalWarning, match="cannot be met"):
+        again = cj.load(tmp_path / "model").calibrate(max_error=0.05)
     assert again.promises == model.promises
-    with pytest.warns(cj.CredalWarning, match="needs 19 calibration rows, and there are 12, count"):
+    with pytest.warns(cj.CredalWarning, match="needs 19 calibration rows, and there are 12\\."):
         default_model.calibrate(copies, coverage=0.95)

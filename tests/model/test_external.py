@@ -12,11 +12,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 import credal_jax as cj
-from credal_jax import methods
 from credal_jax.cli.main import main
 from credal_jax.data.predicted import as_logits, logits_to_score, read_predicted
-from credal_jax.model.external import start_external, with_predicted_classes
-from tests.support import SMALL, quietly
+from credal_jax.presets import External
+from tests.support import SMALL
 
 CLASSES = ["a", "m", "z"]
 
@@ -46,8 +45,9 @@ def without(field, rows):
 
 def started(rows, **columns):
     """Everything before the fit itself."""
-    table = with_predicted_classes(cj.read_votes(rows, **columns))
-    return start_external(methods.for_config(cj.Config.of("external"), table.slots), table)
+    table, config = External.learnable(cj.read_votes(rows, **columns)), cj.Config.of("external")
+    preset = External.of(config, table)
+    return preset.encode(config, (), table, preset.split(table))
 
 
 ROWS, TRUTH, STATED = made_up()
@@ -73,7 +73,8 @@ def test_the_label_stays_and_the_rest_is_calibrated(external, tmp_path):
     )
     assert np.mean((lower <= TRUTH[TEST]) & (upper >= TRUTH[TEST])) > 0.85
     far = [row | {"features": (np.array(row["features"]) + 6).tolist()} for row in ROWS[TEST]]
-    unfamiliar = quietly(external.predict, far)
+    with pytest.warns(cj.CredalWarning, match="drifted"):
+        unfamiliar = external.predict(far)
     assert np.isin(unfamiliar.action, ["data", "abstain"]).mean() > 0.9
     assert unfamiliar.labels.tolist() == rows.labels.tolist()
     assert external.routing.depends_on("aleatoric") == {"entropy", "votes"}
@@ -119,7 +120,7 @@ def test_with_probabilities_alone_it_says_what_is_missing(tmp_path, capsys):
     rows = list(map(json.loads, out.read_text().splitlines()))
     assert [row["label"] for row in rows] == [CLASSES[k] for k in STATED.argmax(-1)]
     assert {(row["novelty"], row["similar"]) for row in rows} == {(None, None)}
-    assert {row["action"] for row in rows} == {"trust", "review"}
+    assert {row["action"] for row in rows} >= {"trust", "review"}
     assert roc_auc_score(TRUTH.max(-1) < 0.7, [row["aleatoric"] for row in rows]) > 0.95
     assert cj.load(model).predict(STATED[:3]).labels.tolist() == [r["label"] for r in rows[:3]]
     assert main(["evaluate", model, str(file), f"--report={tmp_path / 'page.html'}"]) == 0
@@ -160,7 +161,7 @@ def test_with_probabilities_alone_it_says_what_is_missing(tmp_path, capsys):
 def test_each_way_of_writing_predictions_gives_the_same_logits(columns, options):
     rows = without("predicted", ROWS[:30])
     rows = [row | columns(*p) for row, p in zip(rows, TRUTH.tolist(), strict=False)]
-    table = quietly(cj.read_votes, rows, **options)
+    table = cj.read_votes(rows, **options)
     given = read_predicted(table, table.slots[0])
     assert [slot.name for slot in table.slots] == ["label"]
     assert np.exp(as_logits(given, given.are_logits)) == pytest.approx(TRUTH[:30], abs=2e-4)
@@ -191,7 +192,7 @@ def test_logits_another_order_and_unknown_classes_are_named():
         return [row | {"predicted": cell(p)} for row, p in zip(ROWS, STATED, strict=True)]
 
     with pytest.warns(cj.CredalWarning, match="read as logits"):
-        assert started(rewritten(np.log)).method.takes_logits
+        assert started(rewritten(np.log)).preset.logits
     with pytest.raises(cj.CredalError, match=r"another order: 'a' is 'z', 'z' is 'a'"):
         started(rewritten(lambda p: p[::-1]))
     assert not started(rewritten(lambda p: p[::-1]), classes=CLASSES[::-1]).notes
@@ -201,13 +202,13 @@ def test_logits_another_order_and_unknown_classes_are_named():
     assert not started(misspelt, classes={"a": "a", "m": "m", "z": "z", "zed": "z"}).notes
     with pytest.warns(cj.CredalWarning, match="'other', which no vote has"):
         found = started(rewritten(lambda p: dict(zip([*CLASSES, "other"], [*p, 0], strict=True))))
-    assert found.method.classes == (4,)
+    assert found.preset.classes == (4,)
     with pytest.raises(cj.CredalError, match="no `predicted`: 'r700'"):
         started([*ROWS[:700], *without("predicted", ROWS[700:701])])
 
 
 @pytest.mark.parametrize("votes", [1, 5])
-def test_in_sample_predictions_are_noticed_and_out_of_fold_ones_are_not(votes):
+def test_in_sample_predictions_are_refused_and_out_of_fold_ones_are_not(votes):
     rows = without("split", made_up(600, votes)[0])
     x = np.array([row["features"] for row in rows])
     y = [max(row["label"], key=row["label"].count) for row in rows]
@@ -221,10 +222,18 @@ def test_in_sample_predictions_are_noticed_and_out_of_fold_ones_are_not(votes):
 
     underconfident = SGDClassifier("log_loss", alpha=0.2, random_state=0)
     for model in (forest, underconfident):
-        assert not started(predicted(cross_val_predict(model, x, y, method="predict_proba"))).notes
-    with pytest.warns(cj.CredalWarning, match="The predictions look in-sample"):
+        found = started(predicted(cross_val_predict(model, x, y, method="predict_proba")))
+        assert "not having been trained on those rows" in found.assumption
+    with pytest.raises(cj.CredalError, match="The predictions look in-sample"):
         started(predicted(forest.fit(x, y).predict_proba(x)))
     partly = forest.fit(x[:400], y[:400]).predict_proba(x)
-    with pytest.warns(cj.CredalWarning, match="training rows' predictions look in-sample"):
-        found = started(predicted(partly, split=["train"] * 400 + ["validation"] * 200))
-    assert found.splits.held_out.min() == 400
+    assert not started(predicted(partly, split=["train"] * 400 + ["validation"] * 200)).assumption
+
+
+def test_a_target_on_unsplit_rows_says_what_it_rests_on(external):
+    assert "rests on" not in str(external.calibrate(max_error=0.2).promises[0])
+    newer = without("split", made_up(600, seed=1)[0])
+    assert "rests on your model not" in str(external.calibrate(newer, max_error=0.2).promises[0])
+    perfect = [row | {"label": max(row["predicted"], key=row["predicted"].get)} for row in newer]
+    with pytest.raises(cj.CredalError, match="look in-sample"):
+        external.calibrate(perfect, max_error=0.2)

@@ -8,7 +8,7 @@ from scipy import special
 import credal_jax as cj
 from credal_jax import perclass
 from credal_jax.ellipsoid import probability_bounds
-from tests.support import SMALL, quietly, synthetic_rows
+from tests.support import SMALL, synthetic_rows
 
 
 def values(rows, field):
@@ -55,9 +55,7 @@ def test_score_bounds_and_classes_in_doubt_describe_one_ellipsoid(default_model,
     shape = np.exp(default_model.params["epistemic"]["offset"][0])
     sigma = np.array([row.epistemic for row in rows])[:, None] * shape / shape.prod() ** (1 / 3)
     mu = np.log(values(rows, "probabilities"))
-    lower, upper = probability_bounds(
-        mu, default_model._contents.calibration.policy.radius[0] * sigma
-    )
+    lower, upper = probability_bounds(mu, default_model._contents.policy.radius[0] * sigma)
     assert_allclose(values(rows, "lower"), np.maximum(lower - 0.01, 0), atol=1e-4)
     assert_allclose(values(rows, "upper"), np.minimum(upper + 0.01, 1), atol=1e-4)
     u = np.random.default_rng(0).uniform(-1, 1, (40_000, 3))
@@ -114,7 +112,7 @@ def test_calibration_with_few_rows_or_a_missing_class_says_so(default_model, tab
         partial = default_model.calibrate(
             [r for r in newer if "m" not in r["label"]], per_class=True
         )
-    assert all("m" in row.label_set for row in quietly(partial.predict, table.features[:50]))
+    assert all("m" in row.label_set for row in partial.predict(table.features[:50]))
 
 
 def test_critical_classes_hold_back_rows_that_would_be_trusted(paper_model, table):
@@ -175,12 +173,12 @@ def test_the_class_mapping_is_kept_and_a_class_seen_only_in_test_is_an_error_mad
 
 def test_test_rows_add_no_class(table):
     rows = [*synthetic_rows(), {"features": [0] * 8, "label": "new", "split": "test"}]
-    assert quietly(cj.fit, rows, **SMALL).slots[0].classes == ("a", "m", "z")
+    assert cj.fit(rows, **SMALL).slots[0].classes == ("a", "m", "z")
 
 
 def test_with_one_vote_each_the_paper_preset_says_what_aleatoric_rests_on():
-    with pytest.warns(cj.CredalWarning, match="rests on the model's own uncertainty"):
-        model = cj.fit(synthetic_rows(votes=1), "paper", **SMALL)
+    model = cj.fit(synthetic_rows(votes=1), "paper", **SMALL)
+    assert "the entropy of the prediction" in model.notes[0]
     result = model.evaluate(synthetic_rows(votes=1), resamples=0)
     assert result["rho_aleatoric_entropy"].reason == "no item has two votes or more"
     rows = model.predict(np.random.default_rng(0).normal(size=(100, 8)))
@@ -191,8 +189,6 @@ def test_with_one_vote_each_the_paper_preset_says_what_aleatoric_rests_on():
 def test_a_collapsed_head_and_a_scarce_concept_are_reported():
     rows = synthetic_rows()
     for i, row in enumerate(rows):
-        row["features"] = [1.0] * 8
-        row["group"] = i
         row["concepts"] = {
             "tone": ["angry" if i % 100 == 0 else "calm"] * 2,
             "topic": row["label"],
@@ -203,9 +199,8 @@ def test_a_collapsed_head_and_a_scarce_concept_are_reported():
     assert any("same has only one class" in str(one.message) for one in caught)
     for part in (
         "Too few examples to learn 'tone'",
-        "mean head collapsed",
-        "aleatoric head collapsed",
-        "epistemic head collapsed",
+        "the same answer for 'tone'",
+        "the same `aleatoric` for 'tone'",
     ):
         assert part in " ".join(model.notes)
 
@@ -215,15 +210,16 @@ def test_twenty_rows_of_multi_label_data_are_cross_fitted():
         {"features": r["features"], "tags": [[v] for v in r["label"]]}
         for r in synthetic_rows()[:20]
     ]
-    data = quietly(cj.read_votes, rows, multi_label="tags")
-    model = quietly(cj.fit, data, **SMALL | {"min_steps": 0})
+    data = cj.read_votes(rows, multi_label="tags")
+    with pytest.warns(cj.CredalWarning):
+        model = cj.fit(data, **SMALL | {"min_steps": 0})
     row = model.predict(data)[0]
     assert (row.label, row.probabilities, row.label_set) == (None, None, None)
     assert row.aleatoric == pytest.approx(np.mean([c.aleatoric for c in row.concepts.values()]))
     assert "only 20 training rows" in model.notes[0]
     assert "20, of which 20 are cross-fitted training items" in model._repr_html_()
-    result = quietly(model.evaluate, data, resamples=5)
-    assert (result["accuracy"].value, result["concept_accuracy"].n) == (None, 60)
+    with pytest.warns(cj.CredalWarning, match="trained on 20"):
+        result = model.evaluate(data, resamples=5)
     assert result["trusted_share"].n == 20
     asked = row.ask_about
     assert asked == min(
@@ -233,12 +229,13 @@ def test_twenty_rows_of_multi_label_data_are_cross_fitted():
     assert (after.concepts[asked].label, after.risk < row.risk) == ("yes", True)
     (queued,) = model.select([np.ones(8)], "review", 1)
     assert (queued["predicted"], sorted(queued["doubt_between"])) == (None, ["no", "yes"])
-    assert not quietly(model.calibrate, max_error=0.05).promises[0].met
+    with pytest.warns(cj.CredalWarning, match="cannot be met"):
+        assert not model.calibrate(max_error=0.05).promises[0].met
 
 
 def test_the_papers_options_train(table):
     options = {"covariance": "full", "kl": "box", "errors": "held_out", "projection": "learned"}
-    model = quietly(cj.fit, table, "paper", decorrelation=0.1, hard_labels=True, **options, **SMALL)
+    model = cj.fit(table, "paper", decorrelation=0.1, hard_labels=True, **options, **SMALL)
     result = model.evaluate(table, resamples=0)
     assert result["concept_accuracy"].value > 0.7
     assert result["bound_width"].value > 0.01

@@ -12,13 +12,11 @@ import credal_jax as cj
 from credal_jax.cli.main import main
 from credal_jax.data.prediction_files import read_rows
 from credal_jax.data.scales import spread
-from credal_jax.data.table import Slot, leading
-from credal_jax.methods import for_config
-from credal_jax.methods.ordinal import aleatoric_target, ordinal_loss
-from credal_jax.methods.rescaling import temperatures
-from credal_jax.methods.task import Task
-from credal_jax.model.resuming import progress_name
-from tests.support import SMALL, quietly, write_lines
+from credal_jax.data.table import leading
+from credal_jax.presets.objectives import aleatoric_target, ordinal_loss
+from credal_jax.presets.rescaling import stack_weights
+from credal_jax.task import Task
+from tests.support import SMALL, write_lines
 
 STARS, HEAT = np.array([-2, 1, 2, 2.5, 10]), ["mild", "hot", "fiery", "lethal"]
 
@@ -44,17 +42,17 @@ def ratings():
 
 @pytest.fixture(scope="module")
 def data():
-    return quietly(cj.read_votes, ratings(), classes={"heat": HEAT})
+    return cj.read_votes(ratings(), classes={"heat": HEAT})
 
 
 @pytest.fixture(scope="module")
 def ordered(data):
-    return quietly(cj.fit, data, ordered=["label", "heat"], tolerance=1, **SMALL)
+    return cj.fit(data, ordered=["label", "heat"], tolerance=1, **SMALL)
 
 
 @pytest.fixture(scope="module")
 def rows(ordered, data):
-    return quietly(ordered.predict, data.split("test"))
+    return ordered.predict(data.split("test"))
 
 
 def test_the_loss_is_least_at_the_shares_and_prefers_a_near_miss():
@@ -83,8 +81,8 @@ def test_only_several_votes_narrow_the_temperature():
         Task(classes=(5,), has_label=True, scales=((*range(5),),)),
     )
     for count in (1, 5):
-        given = logits, generator.multinomial(count, truth).astype(float), task.class_mask
-        ratio = (temperatures(*given, task.cut_weights) / temperatures(*given)).item()
+        given = logits, None, generator.multinomial(count, truth).astype(float), task.class_mask
+        ratio = (stack_weights(*given, task.cut_weights)[0] / stack_weights(*given)[0]).item()
         assert ratio == 1 if count == 1 else 0.7 < ratio < 0.98
 
 
@@ -107,11 +105,7 @@ def test_far_votes_count_for_more_than_near_ones(rows):
 
 @pytest.mark.parametrize("per_class", [False, True])
 def test_label_sets_are_ranges_with_the_coverage(ordered, rows, per_class):
-    found = (
-        quietly(quietly(ordered.calibrate, per_class=True).predict, rows.items)
-        if per_class
-        else rows
-    )
+    found = ordered.calibrate(per_class=True).predict(rows.items) if per_class else rows
     classes = " ".join(ordered.slots[0].classes)
     assert all(" ".join(row.label_set) in classes for row in found)
     assert np.mean(["10" in row.label_set for row in found]) < 0.7
@@ -122,8 +116,8 @@ def test_label_sets_are_ranges_with_the_coverage(ordered, rows, per_class):
 def test_calibrate_changes_the_tolerance_of_risk_and_needs(ordered, data):
     errors, trusted = [], []
     for tolerance in (0, 3):
-        model = quietly(ordered.calibrate, tolerance=tolerance, max_error=0.1)
-        result = quietly(model.evaluate, data, resamples=0)
+        model = ordered.calibrate(tolerance=tolerance, max_error=0.1)
+        result = model.evaluate(data, resamples=0)
         errors.append(1 - result["accuracy"].value)
         trusted.append(result["trusted_share"].value)
         assert result._details.label.risk.mean() == pytest.approx(errors[-1], abs=0.06)
@@ -140,7 +134,7 @@ def test_calibrate_changes_the_tolerance_of_risk_and_needs(ordered, data):
 
 def test_a_saved_model_and_its_files_evaluate_alike(ordered, rows, tmp_path, capsys):
     ordered.save(model := tmp_path / "model")
-    assert list(quietly(cj.load(model).predict, rows.items)) == list(rows)
+    assert list(cj.load(model).predict(rows.items)) == list(rows)
     votes, out = write_lines(tmp_path / "votes.jsonl", ratings()[1100:]), tmp_path / "out.json"
 
     def figures(source, *flags):
@@ -161,12 +155,3 @@ def test_a_saved_model_and_its_files_evaluate_alike(ordered, rows, tmp_path, cap
         rows.save(tmp_path / name)
         assert float(next(read_rows(tmp_path / name))["rating"]) == rows[0].rating
     assert figures(tmp_path / "rows.csv", "--tolerance=1") == pytest.approx(expected)
-
-
-def test_progress_is_named_by_the_scale_and_not_by_the_tolerance():
-    def name(classes, **settings):
-        config = cj.Config(**settings)
-        return progress_name("", config, for_config(config, [Slot("label", tuple(classes))]))
-
-    assert name("123", ordered=True) == name("123", ordered=True, tolerance=1)
-    assert len({name("123"), name("123", ordered=True), name("129", ordered=True)}) == 3

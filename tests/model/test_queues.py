@@ -11,7 +11,7 @@ from credal_jax.data.given import as_table
 from credal_jax.data.queue_files import write_queue
 from credal_jax.data.table import Slot
 from credal_jax.training.splits import make_splits
-from tests.support import SMALL, counts, quietly, synthetic_rows, write_lines
+from tests.support import SMALL, counts, synthetic_rows, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def test_a_labelled_queue_only_trains(default_model, table, pool, tmp_path):
     with pytest.raises(cj.CredalError, match="would bias calibration"):
         default_model.calibrate(queue)
     with pytest.raises(cj.CredalError, match="Give the earlier data too"):
-        quietly(cj.fit, queue)
+        cj.fit(queue)
 
 
 @pytest.mark.parametrize(("rows", "validation"), [(300, 0), (300, 150), (4000, 0), (4000, 600)])

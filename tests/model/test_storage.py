@@ -6,7 +6,6 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.training import checkpoints
-from tests.support import quietly
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +64,7 @@ def flip_a_byte(folder):
     ("damage", "message"),
     [
         (lambda folder: edit(folder, format_version=99), "format version 99.*Upgrade"),
-        (lambda folder: edit(folder, label_set_cuts=[0, 0, 0]), "damaged"),
+        (lambda folder: edit(folder, label_type="int"), "damaged"),
         (lambda folder: (folder / "model.json").write_text("{"), "damaged"),
         (lambda folder: (folder / "model.json").write_text("[]"), "damaged"),
         (lambda folder: shutil.rmtree(folder / "checkpoint"), "damaged"),
@@ -100,12 +99,13 @@ def test_a_model_that_cannot_be_read_back_replaces_nothing(default_model, saved,
 def test_progress_is_not_shared_when_a_default_changes(table, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_SAVES", 0)
     settings = {"hidden": 16, "epochs": 1, "min_steps": 0, "checkpoints": tmp_path}
-    quietly(cj.fit, table, **settings)
-    quietly(cj.fit, table, coverage=0.8, **settings)
+    cj.fit(table, **settings)
+    cj.fit(table, coverage=0.8, **settings)
     assert "resumed after 1" in capsys.readouterr().err
     monkeypatch.setitem(inspect.unwrap(cj.Config.__init__).__kwdefaults__, "learning_rate", 0.02)
-    assert quietly(cj.fit, table, **settings).config.learning_rate == 0.02
-    assert "resumed" not in capsys.readouterr().err
+    assert cj.fit(table, **settings).config.learning_rate == 0.02
+    log = capsys.readouterr().err
+    assert ("resumed" in log, "another release" in log) == (False, False)
 
 
 def test_a_model_loads_where_no_temporary_file_can_be_written(default_model, saved, monkeypatch):

@@ -3,20 +3,17 @@
 Run it once for each change of a format. What it wrote for a release never changes.
 """
 
-import contextlib
 import json
 import os
 import shutil
 import sys
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 
 import credal_jax as cj
 from credal_jax.data.synthetic import synthetic_reviews
-from credal_jax.training import checkpoints
-from tests.support import quietly, write_lines
+from tests.support import write_lines
 from tests.tiny_encoder import write_encoder
 
 RELEASES = Path(__file__).with_name("releases")
@@ -35,20 +32,20 @@ def votes(folder, name):
     if name == "tuned":
         return cj.read_votes(folder / "votes.jsonl", classes=["negative", "neutral", "positive"])
     if name == "external-bare":
-        return quietly(cj.read_votes, folder / "predicted.jsonl", text="none")
+        return cj.read_votes(folder / "predicted.jsonl", text="none")
     return cj.read_votes(folder / ("predicted.jsonl" if name == "external" else "votes.jsonl"))
 
 
 def fit(folder, name, **more):
     preset, own = MODELS[name]
     settings = SETTINGS | own | more
-    return quietly(cj.fit, votes(folder, name), preset, encoder=folder / "encoder", **settings)
+    return cj.fit(votes(folder, name), preset, encoder=folder / "encoder", **settings)
 
 
 def rows(model, folder, name):
     test = votes(folder, name).split("test")
     items = test if name.startswith("external") else test.texts
-    return [row.to_dict() for row in quietly(model.predict, items)]
+    return [row.to_dict() for row in model.predict(items)]
 
 
 def with_predicted(review):
@@ -56,22 +53,6 @@ def with_predicted(review):
     roots = np.sqrt(review["meta"]["true_probabilities"])
     predicted = dict(zip(review["label"], (roots / roots.sum()).round(4).tolist(), strict=True))
     return {key: review[key] for key in ("id", "split", "text", "label")} | {"predicted": predicted}
-
-
-def interrupt_a_fit(folder):
-    save = checkpoints.Checkpoint.save
-
-    def twice(self, tree):
-        save(self, tree)
-        if self._folder.name == "mean" and tree.epoch == 2:
-            raise KeyboardInterrupt
-
-    with (
-        mock.patch.object(checkpoints, "_SECONDS_BETWEEN_SAVES", 0),
-        mock.patch.object(checkpoints.Checkpoint, "save", twice),
-        contextlib.suppress(KeyboardInterrupt),
-    ):
-        fit(folder, "default", checkpoints=folder / "progress")
 
 
 def store(folder):
@@ -88,7 +69,6 @@ def store(folder):
         write_lines(folder / f"{name}.jsonl", rows(model, folder, name))
         description = folder / name / "model.json"  # It names the encoder's folder.
         description.write_text(description.read_text().replace(json.dumps(encoder), '"encoder"'))
-    interrupt_a_fit(folder)
     for note in folder.rglob("commit_success.txt"):  # Orbax writes the folder's path there.
         note.write_text("")
     shutil.rmtree(folder / "cache/compiled", ignore_errors=True)

@@ -5,14 +5,15 @@ import json
 import shutil
 
 import jax
+import numpy as np
 import pytest
 
 import credal_jax as cj
 from credal_jax import config
 from credal_jax.encoders import encoder
 from credal_jax.model import storage
-from tests.promises.store import RELEASES, fit, rows
-from tests.support import quietly
+from tests.promises.store import RELEASES, rows
+from tests.support import SMALL
 
 
 @pytest.fixture(params=sorted(folder.name for folder in RELEASES.iterdir()))
@@ -32,6 +33,12 @@ def check(found, release, preset, tolerance, unchecked=()):
             assert found[path] == (value if near is False else near), path
 
 
+def check_recalibrated(found, release, name):
+    check(found, release, name, 5e-3, ["model_id", "risk"])
+    check(found, release, name, 0.05, ["model_id"])
+
+
+@pytest.mark.filterwarnings("ignore:At most 40% errors.*cannot be met")
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_a_stored_model_gives_its_rows_from_the_stored_cache_and_from_the_encoder(
     release, preset, monkeypatch
@@ -44,9 +51,9 @@ def test_a_stored_model_gives_its_rows_from_the_stored_cache_and_from_the_encode
     model = cj.load(release / preset, encoder=release / "encoder")
     # A feature that rounds the other way in float16 moves by a thousandth.
     check(rows(model, release, preset), release, preset, 5e-3)
-    # Its calibration rows are whole too.
-    again = quietly(model.calibrate, coverage=0.9)
-    check(rows(again, release, preset), release, preset, 5e-3, ["model_id"])
+    # Its calibration rows are whole too. Earlier releases counted a tie as right, and now it is half.
+    again = model.calibrate(coverage=0.9)
+    check_recalibrated(rows(again, release, preset), release, preset)
 
 
 @pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
@@ -54,18 +61,26 @@ def test_a_stored_model_gives_its_rows_from_the_stored_cache_and_from_the_encode
 def test_a_stored_model_of_each_later_method_gives_its_rows(release, name):
     model = cj.load(release / name, encoder=release / "encoder" if name == "external" else None)
     check(rows(model, release, name), release, name, 5e-3)
-    again = quietly(model.calibrate, coverage=0.9)
-    check(rows(again, release, name), release, name, 5e-3, ["model_id"])
+    again = model.calibrate(coverage=0.9)
+    check_recalibrated(rows(again, release, name), release, name)
 
 
-def test_an_interrupted_fit_resumes_to_the_stored_model(release, capsys):
-    model = fit(release, "default", checkpoints=release / "progress")
-    assert "Training mean, epochs: resumed after 2" in capsys.readouterr().err
-    stored = cj.load(release / "default", encoder=release / "encoder").params["mean"]["params"]
-    for found, expected in zip(
-        *map(jax.tree.leaves, (model.params["mean"]["params"], stored)), strict=True
-    ):
-        assert found == pytest.approx(expected, abs=0.02)
+def test_a_fit_that_another_release_left_unfinished_starts_afresh(tmp_path, table, capsys):
+    progress = shutil.copytree(RELEASES / "0.2.0/progress", tmp_path / "progress")
+    cj.fit(table, checkpoints=progress, **SMALL)
+    log = capsys.readouterr().err
+    assert ("another release, so this fit starts afresh" in log, "resumed" in log) == (True, False)
+
+
+@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
+def test_a_stored_model_gains_the_cap_on_risk_and_so_only_trusts_less(release):
+    stored = json.loads((release / "external-bare/model.json").read_text())
+    model = cj.load(release / "external-bare")
+    rows = model.predict(np.random.default_rng(0).dirichlet([0.3] * 3, 25))
+    before = (rows.epistemic <= stored["thresholds"]["epistemic"] + 1e-6) & (rows.aleatoric <= 0.3)
+    assert (model.config.max_risk, model._contents.policy.accept.risk) == (0.2, 0.2)
+    assert ((rows.action == "trust") == (before & (rows.risk <= 0.2))).all()
+    assert cj.load(release / "paper", encoder=release / "encoder")._contents.policy.accept.risk == 1
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])
@@ -89,7 +104,10 @@ def test_a_model_of_format_1_keeps_its_method_and_its_median_thresholds(tmp_path
     old = RELEASES / "0.1.0"
     cj.load(old / "default", encoder=old / "encoder").save(tmp_path / "model")
     description = json.loads((tmp_path / "model/model.json").read_text())
-    assert (description["format_version"], description["method"]["version"]) == (2, 1)
-    model = quietly(cj.load(tmp_path / "model").calibrate, coverage=0.8)
+    assert (description["format_version"], description["preset"]["name"]) == (
+        3,
+        "default-version-1",
+    )
+    model = cj.load(tmp_path / "model").calibrate(coverage=0.8, max_error=1)
     stored = json.loads((old / "default/model.json").read_text())["thresholds"]
-    assert model._contents.calibration.policy.thresholds._asdict() == stored
+    assert model._contents.policy.thresholds._asdict() == stored

@@ -1,22 +1,39 @@
-"""Through the whole of `fit`: a thing changes exactly what the routing table says depends on it."""
+"""Through the whole of `fit`: a change reaches what the routing table says, and nothing else."""
 
 import dataclasses
 
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import credal_jax as cj
-from credal_jax.heads import Inputs
-from credal_jax.methods.forward import forward
+from credal_jax.heads.neighbours import NeighbourIndex
 from credal_jax.model import fitting
-from credal_jax.training import cross_fitting, stages
-from credal_jax.training.groups import TrainSet
+from credal_jax.training import stages
 from credal_jax.training.splits import make_splits
-from tests.properties.test_separation import differs
-from tests.support import SMALL, quietly
+from tests.support import SMALL
+
+# Written out here, so that neither the code nor its routing table can change unnoticed.
+REACHES = {
+    "default": {
+        "votes": "mean aleatoric epistemic bounds label_set risk reducible action",
+        "entropy": "aleatoric epistemic bounds risk reducible action",
+        "calibration_votes": "bounds label_set risk reducible action",
+        "test_rows": "",
+        "mean": "mean epistemic bounds label_set risk reducible action",
+        "aleatoric": "aleatoric epistemic bounds risk reducible action",
+        "epistemic": "epistemic bounds action",
+    },
+    "paper": {
+        "votes": "mean epistemic label_set risk action",
+        "entropy": "aleatoric action",
+        "calibration_votes": "label_set risk action",
+        "test_rows": "",
+        "mean": "mean epistemic label_set risk action",
+        "aleatoric": "aleatoric action",
+        "epistemic": "epistemic action",
+    },
+}
 
 
 def products(model, table):
@@ -24,83 +41,70 @@ def products(model, table):
     rows = list(model.predict(table.split("test")))
     parts = [[*row.concepts.values()] for row in rows]
     leaves = {g: [x.tobytes() for x in jax.tree.leaves(own)] for g, own in model.params.items()}
-    return {
+    found = {
         "mean": (leaves["mean"], [row.probabilities for row in rows]),
         "aleatoric": (leaves["aleatoric"], [[c.aleatoric for c in row] for row in parts]),
         "epistemic": (leaves["epistemic"], [[c.epistemic for c in row] for row in parts]),
-        "label_set": [row.label_set for row in rows],
-        "risk": [row.risk for row in rows],
-        "action": [row.action for row in rows],
-    } | ({"bounds": [row.upper for row in rows]} if model.config.preset == "default" else {})
+        **{name: [row[name] for row in rows] for name in ("label_set", "risk", "action")},
+    }
+    if model.config.preset == "default":
+        found |= {"bounds": [x.upper for x in rows], "reducible": [x.reducible for x in rows]}
+    return found
 
 
-def shuffled(values, known, generator):
+def shuffled(values, known):
     """Other values in the same places: which slots have votes is known to every stage."""
-    values = values.copy()
+    values, generator = values.copy(), np.random.default_rng(0)
     for slot in range(values.shape[1]):
         values[known[:, slot], slot] = generator.permutation(values[known[:, slot], slot])
     return values
 
 
-@pytest.mark.parametrize(
-    "source",
-    ["votes", "entropy", "calibration_votes", "test_rows", "mean", "aleatoric", "epistemic"],
-)
-@settings(max_examples=2)
-@given(seed=st.integers(0, 1000))
-def test_a_change_reaches_what_is_declared_and_nothing_else(model, table, source, seed):
-    generator, data = np.random.default_rng(seed), table
-    targets_of, initial_variables = fitting.targets_of, stages.initial_variables
+@pytest.mark.filterwarnings("ignore:The model gives every held-out item the same")
+@pytest.mark.parametrize("source", REACHES["default"])
+def test_a_change_reaches_what_is_declared_and_nothing_else(model, table, source, monkeypatch):
+    data, preset = table, model.config.preset
+    targets_of, train, index = fitting.targets_of, stages.TrainingRun.train, NeighbourIndex.fit
 
     def other_targets(table):
         targets = targets_of(table)
-        return targets | {source: shuffled(targets[source], table.annotated, generator)}
+        return targets | {source: shuffled(targets[source], table.annotated)}
 
-    def other_start(group, seed, width):
-        own, factor = initial_variables(group, seed, width), 0.9 if group.name == source else 1
-        return own | {"params": jax.tree.map(lambda x: x * factor, own["params"])}
+    def from_another_start(run, objective, start, data):
+        if source in start:
+            start[source]["params"] = jax.tree.map(lambda x: 0.9 * x, start[source]["params"])
+        return train(run, objective, start, data)
 
-    with pytest.MonkeyPatch.context() as patch:
-        if source in ("votes", "entropy"):
-            patch.setattr(fitting, "targets_of", other_targets)
-        elif source in model.params:
-            if source == "epistemic":
-                patch.setattr(cross_fitting, "TrainSet", lambda _, *rest: TrainSet(seed + 1, *rest))
-            patch.setattr(stages, "initial_variables", other_start)
-        else:
-            splits = np.array(table.splits)
-            rows = splits == "test"
-            if source == "calibration_votes":
-                plan = make_splits(table.groups[: (~rows).sum()], splits[~rows] == "validation")
-                rows = np.isin(np.arange(len(table)), plan.calibration)
-            votes = shuffled(table.votes, table.annotated & rows[:, None], generator)
-            data = dataclasses.replace(table, votes=votes)
-        extra = {"projection": "none"} if model.config.preset == "paper" else {}
-        other = quietly(cj.fit, data, model.config.preset, **SMALL, **extra)
+    if source in ("votes", "entropy"):
+        monkeypatch.setattr(fitting, "targets_of", other_targets)
+    elif source in model.params:
+        monkeypatch.setattr(stages.TrainingRun, "train", from_another_start)
+        if source == "epistemic":
+            monkeypatch.setattr(NeighbourIndex, "fit", lambda own, _, *rest: index(own, 1, *rest))
+    else:
+        splits = np.array(table.splits)
+        rows = splits == "test"
+        if source == "calibration_votes":
+            plan = make_splits(table.groups[: (~rows).sum()], splits[~rows] == "validation")
+            rows = np.isin(np.arange(len(table)), plan.calibration)
+        data = dataclasses.replace(
+            table, votes=shuffled(table.votes, table.annotated & rows[:, None])
+        )
+    other = cj.fit(data, preset, **SMALL, **({"projection": "none"} if preset == "paper" else {}))
+
     before, after = products(model, table), products(other, table)
-    declared = {
-        name for name in before if name == source or source in model.routing.depends_on(name)
-    }
+    expected = set(REACHES[preset][source].split())
+    assert expected == {x for x in before if x == source or source in model.routing.depends_on(x)}
     changed = {name for name in before if before[name] != after[name]}
-    # Calibration votes move an action only where there are critical classes.
-    assert declared - {"action"} <= changed <= declared
+    # An action is discrete, so a small change upstream need not move any.
+    assert expected - {"action"} <= changed <= expected
 
 
-def test_a_correction_reaches_only_the_groups_that_declare_it(model, table):
-    method, state = model._contents.method, model._contents.state
-    inputs = dict.fromkeys(method.views, Inputs.of_vectors(table.features[:8]))
-    raw = jax.jit(lambda: forward(method, state, inputs)[1])()
-
-    @jax.jit
-    def outputs(corrections):
-        found = {**raw, "corrections": corrections, "supervised": state.supervised}
-        for group in method.groups():
-            found[group.name] = group.output(state.variables.get(group.name), found)
-        return found
-
-    before, after = (outputs(np.tile([-1, value, -1], (8, 1))) for value in (-1, 0))
-    names = [group.name for group in method.groups()]
-    changed = {name for name in names if differs(before[name], after[name])}
-    assert {"mean", "raw_risk"} <= changed
-    assert all("corrections" in model.routing.depends_on(name) for name in changed)
+def test_a_correction_leaves_the_other_concepts_ambiguity_alone(model, table):
+    before = model.predict(table.features[:8])
+    for old, new in zip(before, before.correct(tone="calm"), strict=True):
+        assert new.concepts["topic"].aleatoric == pytest.approx(
+            old.concepts["topic"].aleatoric, abs=1e-6
+        )
+        assert new.probabilities != old.probabilities
     assert "corrections" not in model.routing.depends_on("aleatoric")

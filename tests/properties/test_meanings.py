@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import credal_jax as cj
-from tests.support import SMALL, quietly
+from tests.support import SMALL
 
 CENTRES = 3 * np.random.default_rng(0).normal(size=(8, 8))
 WATCHED = 2
@@ -30,7 +30,7 @@ def fitted(noisy=(), withheld=(), share=1.0):
         for i in range(800 + int(1800 * share))
         if cluster[i] not in withheld
     ]
-    return quietly(cj.fit, rows, **SMALL)
+    return cj.fit(rows, **SMALL)
 
 
 @pytest.fixture(scope="module")

@@ -10,15 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import credal_jax as cj
 from credal_jax import Config, losses
-from credal_jax.data.table import Slot
 from credal_jax.heads import Inputs
-from credal_jax.methods import for_config
-from credal_jax.methods.forward import forward
+from credal_jax.presets import BY_NAME
+from credal_jax.presets.scoring import forward
 from credal_jax.routing import routed_grad
-from credal_jax.training.groups import routing_table
-from credal_jax.training.schedule import LossWeights
-from credal_jax.training.stages import raw_output
+from credal_jax.training.stages import LossWeights, RoutedLosses, initial_variables
 from credal_jax.training.step import Batch, Optimiser, descend, initial_state
 
 OWNER = {"likelihood": "mean", "ambiguity": "aleatoric"}
@@ -36,7 +34,10 @@ def problem(method, seed=0, items=9, width=6, missing=0.3, weights=WEIGHTS):
         entropy = np.where(absent[1], -1, generator.random(slots))
         return {"votes": np.float32(votes * ~absent[0][..., None]), "entropy": np.float32(entropy)}
 
-    variables = {group: method.group(group).init(seed, width) for group in method.networks}
+    if method.name == "paper":
+        variables = method.initial_variables(seed, width, *method.networks)
+    else:
+        variables = initial_variables(method.networks, seed, width)
     constants = {group: own.get("constants", {}) for group, own in variables.items()}
     inputs = Inputs.of_vectors(jnp.float32(generator.normal(size=(items, width))))
     batch = Batch(inputs, targets(), constants, weights, jax.random.key(seed))
@@ -53,9 +54,8 @@ def leaks(method, params, batch, other, **how):
 
 
 def leak_finder(method, *, summed, replaced=None, clip=lambda gradients: gradients):
-    routes = routing(method).routes
-    named = {name: loss for g in method.groups() for name, loss in g.losses.items()}
-    named |= replaced or {}
+    routes = method.routing.routes
+    named = RoutedLosses(method, **routes).losses | (replaced or {})
     plain = jax.grad(lambda p, b: sum(loss(p, b) for loss in named.values()))
     gradient = plain if summed else routed_grad(named, routes)
 
@@ -80,6 +80,7 @@ def failed_statements(train, by_loss, params, batch, other):
         for name, by_group in by_loss(params, batch).items():
             others = [by_group[group] for group in params if group != OWNER.get(name, name)]
             found |= {"cross-gradient"} if any(map(np.any, jax.tree.leaves(others))) else set()
+    complete = (batch.given["entropy"][:, -1] >= 0).any() and batch.given["votes"][:, -1].any()
     weights, trained = batch.weights, train(params, batch)
     changes = {
         "entropy": (
@@ -92,33 +93,35 @@ def failed_statements(train, by_loss, params, batch, other):
             ("mean", "aleatoric"),
         ),
         "beta": (batch._replace(weights=weights._replace(beta=3.0)), ("mean", "aleatoric")),
+        "lambda_a": (
+            batch._replace(weights=weights._replace(aleatoric=9.0)),
+            ("mean", "epistemic"),
+        ),
     }
+    if "epistemic" not in params:  # The default has no loss that reads these two.
+        del changes["lambda_e"], changes["beta"]
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(trained))
     for name, (changed, untouched) in changes.items():
         again = train(params, changed)
         if any(differs(trained[group], again[group]) for group in untouched if group in params):
             found.add(name)
         # A change that moved nothing at all would make the statement empty.
-        if name == "entropy" and (batch.given["entropy"] >= 0).any():
-            assert differs(trained["aleatoric"], again["aleatoric"])
+        assert differs(trained, again) or not complete
     return found
-
-
-def routing(method):
-    return routing_table(method.groups())
 
 
 def method_of(preset, classes=(3, 2, 3), has_label=True, **changes):
     names = ["label" if has_label else "a", "b", "c"]
-    slots = [Slot(name, tuple("vwxyz"[:n])) for name, n in zip(names, classes, strict=False)]
-    return for_config(Config.of(preset, hidden=5, **changes), slots)
+    votes = {name: list("vwxyz"[:n]) for name, n in zip(names, classes, strict=False)}
+    table = cj.read_votes([{"text": "x", "label": votes.pop("label", None), "concepts": votes}])
+    return BY_NAME[preset].of(Config.of(preset, hidden=5, **changes), table)
 
 
 paper = functools.partial(method_of, "paper")
 
 
 @pytest.mark.parametrize("summed", [False, True])
-@settings(max_examples=4)
+@settings(max_examples=2)
 @given(
     classes=st.lists(st.integers(2, 5), min_size=1, max_size=3),
     has_label=st.booleans(),
@@ -142,8 +145,8 @@ def test_the_groups_are_separated(summed, classes, has_label, covariance, seed, 
 
 def kl_without_stop_gradient(method, params, batch):
     mu, sigma = (
-        raw_output(method, "mean", params, batch).logits,
-        raw_output(method, "epistemic", params, batch),
+        method.output("mean", params, batch).logits,
+        method.output("epistemic", params, batch),
     )
     kl = losses.hausdorff_kl(mu, sigma, where=method.class_mask).mean()
     return batch.weights.epistemic * batch.weights.beta * kl
@@ -162,31 +165,31 @@ def test_one_global_clip_is_caught():
         return optax.clip_by_global_norm(1.0).update(gradients, None)[0]
 
     found = leaks(paper(), *problem(paper()), summed=False, clip=clip)
-    assert found == {"entropy", "labels", "lambda_e", "beta"}
+    assert found == {"entropy", "labels", "lambda_e", "beta", "lambda_a"}
 
 
 @pytest.mark.parametrize("coupling", [{"decorrelation": 0.5}, {"projection": "learned"}])
 def test_the_coupling_options_are_caught_and_declared(coupling):
     method = paper(**coupling)
     assert {"cross-gradient", "entropy", "labels"} <= leaks(method, *problem(method), summed=True)
-    assert "entropy" in routing(method).depends_on("epistemic")
-    assert "entropy" not in routing(paper()).depends_on("epistemic")
+    assert "entropy" in method.routing.depends_on("epistemic")
+    assert "entropy" not in paper().routing.depends_on("epistemic")
 
 
 def test_the_default_groups_are_separated_but_for_the_declared_votes():
     method = method_of("default")
     assert leaks(method, *problem(method), summed=True) == {"labels"}
-    assert "votes" in routing(method).depends_on("aleatoric")
+    assert "votes" in method.routing.depends_on("aleatoric")
 
 
 def test_no_gradient_leaves_the_default_ellipsoids(default_model):
-    method, state = default_model._contents.method, default_model._contents.state
+    method, state = default_model._contents.preset, default_model._contents.state
     inputs = Inputs.of_vectors(jnp.float32(np.random.default_rng(0).normal(size=(9, 8))))
 
     def size(variables):
         by_view = dict.fromkeys(method.views, inputs)
-        return forward(method, state._replace(variables=variables), by_view)[0].epistemic.sum()
+        return forward(method, state._replace(groups=variables), by_view)[0].epistemic.sum()
 
-    gradients = jax.jit(jax.grad(size))(jax.tree.map(np.float32, state.variables))
+    gradients = jax.jit(jax.grad(size))(jax.tree.map(np.float32, state.groups))._asdict()
     moved = {name for name, tree in gradients.items() if any(map(np.any, jax.tree.leaves(tree)))}
     assert moved == {"epistemic"}

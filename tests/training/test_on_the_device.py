@@ -5,12 +5,11 @@ import numpy as np
 import pytest
 
 import credal_jax as cj
-from credal_jax._runtime.compiling import compiler_options
-from credal_jax.methods.credal_sets import size_groups, slots_by_size
-from credal_jax.methods.scores import ball_points
-from credal_jax.methods.task import Task
-from credal_jax.training import loop, resident
-from tests.support import SMALL, finish, quietly, start
+from credal_jax._runtime.devices import compiler_options
+from credal_jax.presets.credal_sets import ball_points, size_groups, slots_by_size
+from credal_jax.task import Task
+from credal_jax.training import loop
+from tests.support import SMALL, finish, start
 
 COUNT = """
 import jax, credal_jax as cj
@@ -22,6 +21,7 @@ print(sum("backend_compile" in name for name in events))
 """
 
 
+@pytest.mark.slow
 def test_a_fit_compiles_at_most_ten_programs(default_model):
     assert 1 <= int(finish(start("-c", COUNT))[0]) <= 10
 
@@ -36,8 +36,8 @@ def test_features_that_fit_stay_on_the_device_and_the_host_does_not_wait(
     assert len({id(given[2].states) for given in sent}) == 1
     assert {given[4].inputs.tokens.shape[-1] for given in sent} == {1}
     assert not waits
-    monkeypatch.setattr(resident, "_MOST_BYTES_ON_CPU", 0)
-    streamed = quietly(cj.fit, table, **SMALL).predict(table.split("test"))
+    monkeypatch.setattr(loop, "_MOST_BYTES_ON_CPU", 0)
+    streamed = cj.fit(table, **SMALL).predict(table.split("test"))
     assert waits
     expected = default_model.predict(table.split("test")).probabilities
     np.testing.assert_allclose(streamed.probabilities, expected, atol=1e-3)

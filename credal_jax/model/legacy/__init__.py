@@ -1,0 +1,1 @@
+"""What is needed only to open the models that earlier releases stored."""
