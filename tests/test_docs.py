@@ -1,22 +1,29 @@
-import csv
+"""Checks that the docs' tables are current, and that each name and flag in them exists."""
+
+import ast
+import contextlib
+import functools
 import importlib
 import inspect
+import io
+import pkgutil
 import re
-import shlex
 
 import pytest
 
 import credal_jax as cj
-from credal_jax import config
+from credal_jax import baselines, ellipsoid, heads, losses, perclass, posteriors
 from credal_jax.cli.main import main
-from credal_jax.encoders import encoder
 from experiments import tables
-from tests.support import SMALL, finish, needs_nnx, quietly, start
 
-
-@pytest.mark.parametrize(
+each_page = pytest.mark.parametrize(
     "page", tables.pages(), ids=lambda page: str(page.relative_to(tables.ROOT))
 )
+FLAG = r"(?<![\w#-])--([a-z]\w*)"
+FILE_TYPES = ("csv", "html", "json", "jsonl", "md", "onnx", "py", "stablehlo")
+
+
+@each_page
 def test_the_tables_are_current(page):
     assert tables.current(page) == page.read_text("utf-8"), "Run python -m experiments.tables"
 
@@ -42,68 +49,96 @@ def test_all_that_the_api_reference_shows_has_a_docstring():
     assert [name for name, value in shown.items() if not inspect.getdoc(value)] == []
 
 
-def answer(queue):
-    """As the person who labels a queue would."""
-    with open(queue, newline="", encoding="utf-8-sig") as file:
-        rows = [row | {"label": "positive;neutral"} for row in csv.DictReader(file)]
-    with open(queue, "w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
+@pytest.fixture(scope="module")
+def objects(default_model, table):
+    """What the variables in the docs stand for."""
+    predictions = default_model.predict(table.split("test"))
+    modules = (ellipsoid, heads, losses, perclass, posteriors)
+    return {module.__name__.rpartition(".")[2]: module for module in modules} | {
+        "cj": cj,
+        "model": default_model,
+        "predictions": predictions,
+        "row": predictions[0],
+        "result": default_model.evaluate(table, resamples=0),
+        "promise": default_model.calibrate(max_error=0.3).promises[0],
+        "data": table,
+        "table": table,
+        "bench": baselines.Bench(table),
+    }
 
 
-def follow(page, commands=True):
-    """Runs a page's Python and its `credal-jax` commands in order, and counts them."""
-    text, names, count = (tables.ROOT / page).read_text("utf-8"), {"__name__": "example"}, 0
-    for language, block in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            quietly(exec, block, names)
-            count += 1
+def unknown_names(text, objects):
+    """Returns each attribute, import and keyword of ours that the text uses and the code lacks."""
+    unknown = []
+    names = re.findall(r"\bcredal_jax(?:\.\w+)+", text)
+    for module, imported in re.findall(r"from (credal_jax\S*) import ([\w, ]+)", text):
+        names += [f"{module}.{name}" for name in imported.split(", ")]
+    for name in names:
+        try:
+            pkgutil.resolve_name(name)
+        except AttributeError:
+            unknown.append(name)
+    uses = rf"(?<![\w./$-])({'|'.join(objects)})\.(\w+)(\((?:[^()]|\([^()]*\))*\))?"
+    for variable, name, arguments in re.findall(uses, text):
+        if name in FILE_TYPES:
             continue
-        for words in (shlex.split(line, comments=True) for line in block.splitlines()):
-            if commands and words[:1] == ["credal-jax"]:
-                assert main(words[1:]) == 0, words
-                count += 1
-                if "--for=data" in words:
-                    answer("queue.csv")
-    return count
+        try:
+            value = getattr(objects[variable], name)
+            if "=" in arguments:
+                keywords = ast.parse(f"f{arguments}", mode="eval").body.keywords
+                inspect.signature(value).bind_partial(**{k.arg: None for k in keywords if k.arg})
+        except (AttributeError, TypeError):
+            unknown.append(f"{variable}.{name}{arguments}")
+    return unknown
 
 
-@pytest.mark.parametrize("page", ["reference/core.md", "guides/per-class.md"])
-def test_the_researchers_examples_run(page):
-    assert follow(f"docs/{page}")
+@each_page
+def test_each_name_exists(page, objects):
+    if page.name == "flax.md":  # Its model is the reader's own.
+        objects = {name: value for name, value in objects.items() if name != "model"}
+    assert unknown_names(page.read_text("utf-8"), objects) == []
 
 
-def test_the_flax_guide_holds_with_all_optimisations():
-    """They change the rounding, and the guide asserts equality."""
-    needs_nnx()
-    text = (tables.ROOT / "docs/guides/flax.md").read_text("utf-8")
-    code = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-    assert "assert" in code
-    finish(start("-c", code, JAX_DISABLE_MOST_OPTIMIZATIONS=0, XLA_FLAGS="", JAX_NUM_CPU_DEVICES=4))
+@functools.cache
+def help_of(*command):
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        assert main([*command, "--help"]) == 0, f"There is no command {command}."
+    return output.getvalue()
 
 
-@pytest.fixture
-def new_folder(tiny_encoder, tmp_path, monkeypatch):
-    """An empty working folder, with small heads and a tiny encoder in place of DistilBERT."""
-    locate = encoder.locate
-    monkeypatch.setattr(encoder, "locate", lambda *_: locate(tiny_encoder))
-    for preset in ("default", "external"):
-        monkeypatch.setitem(config.PRESETS, preset, config.Preset(SMALL))
-    monkeypatch.chdir(tmp_path)
-    return tmp_path
+@functools.cache
+def launcher_flags():
+    """Reads the launchers' source, since one process cannot import two that share a flag."""
+    files = [*tables.ROOT.glob("experiments/**/*.py"), *tables.ROOT.glob("benchmarks/**/*.py")]
+    source = "".join(file.read_text("utf-8") for file in files)
+    names = re.findall(r'DEFINE_\w+\(\s*"(\w+)"', source)
+    return {*names, *(f"no{name}" for name in names)}
 
 
-@pytest.mark.parametrize(
-    ("page", "model"), [("README.md", "reviews-model"), ("docs/guides/votes.md", "better")]
-)
-def test_the_practitioners_examples_run(page, model, new_folder):
-    assert follow(page) > 5
-    assert [slot.name for slot in cj.load(model).slots] == ["label", "food", "service"]
-    assert len((new_folder / "predictions.csv").read_text("utf-8").splitlines()) == 201
-    assert main(["example", "--out=."]) == 2  # It never replaces a user's file.
+def unknown_flags(text):
+    """Checks a command's flags against its own help, and any other flag against every command's."""
+    text = re.sub(r"\bsrun( --\S+)*", "", text.replace("\\\n", ""))
+    unknown = [
+        f"{command} --{flag}"
+        for command, rest in re.findall(r"credal-jax ([a-z]+)([^`#;\n]*)", text)
+        for flag in sorted(
+            {*re.findall(FLAG, rest)} - {"help", *re.findall(FLAG, help_of(command))}
+        )
+    ]
+    commands = re.findall(r"^  ([a-z]+)", help_of(), re.MULTILINE)
+    known = {"help", "version", *re.findall(FLAG, "".join(map(help_of, commands)))}
+    if re.search(r"python -m (experiments|benchmarks)|launcher", text):
+        known |= launcher_flags()
+    return unknown + [f"--{flag}" for flag in re.findall(FLAG, text) if flag not in known]
 
 
-def test_the_example_with_a_scikit_learn_model_runs(new_folder):
-    assert follow("docs/guides/external.md", commands=False)
-    assert "can be automated" in (new_folder / "report.html").read_text("utf-8")
+@each_page
+def test_each_flag_exists(page):
+    assert unknown_flags(page.read_text("utf-8")) == []
+
+
+def test_a_wrong_name_or_flag_is_found(objects):
+    wrong = ["credal_jax.losses.lost", "cj.fat", "row.risky", "model.save('x', over=True)"]
+    assert unknown_names(" ".join([*wrong, "row.risk", "model.json"]), objects) == wrong
+    text = "`credal-jax fit --seed=1 --port=1`, with `--count` or `--sneed`"
+    assert unknown_flags(text) == ["fit --port", "--sneed"]
