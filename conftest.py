@@ -6,22 +6,15 @@ import pkgutil
 import tempfile
 
 import jax
-import jaxtyping
 import pytest
 from hypothesis import HealthCheck, settings
 
 import credal_jax
-import tests.shapes  # noqa: F401 (the import hook names it)
+from tests import shapes
 
 # The readers make a call for each cell, and few take arrays, so checking them would only cost time.
-jaxtyping.install_import_hook(
-    [
-        m.name
-        for m in pkgutil.iter_modules(credal_jax.__path__, "credal_jax.")
-        if m.name != "credal_jax.data"
-    ],
-    "tests.shapes.check",
-)
+_modules = {module.name for module in pkgutil.iter_modules(credal_jax.__path__, "credal_jax.")}
+shapes.install(sorted(_modules - {"credal_jax.data"}))
 
 settings.register_profile(
     "seeded",

@@ -4,24 +4,30 @@ It checks each annotated array's shape and kind of number, and that an axis has 
 a call. The other annotations are mypy's to check. A NumPy array may stand for a JAX array.
 """
 
+import dataclasses
 import functools
 import inspect
 import types
 import typing
 
 import jaxtyping
+from jaxtyping import jaxtyped
 
 
-def conforms(hint, value):
+def conforms(hint, value, arguments):
+    """An axis such as `{segments}` takes its size from the call's `arguments`."""
+    if is_array(hint):
+        return isinstance(value, of_any_library(hint.dtype, hint.dim_str.format_map(arguments)))
     origin, parts = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         arrays = [part for part in parts if has_arrays(part)]
         if not hasattr(value, "shape") and len(arrays) < len(parts):
             return True
-        return any(conforms(part, value) for part in arrays)
+        return any(conforms(part, value, arguments) for part in arrays)
     if origin is tuple and Ellipsis not in parts:
-        return len(value) == len(parts) and all(map(conforms, parts, value))
-    return not is_array(hint) or isinstance(value, of_any_library(hint))
+        pairs = zip(parts, value, strict=False)
+        return len(value) == len(parts) and all(conforms(*pair, arguments) for pair in pairs)
+    return True
 
 
 def is_array(hint):
@@ -33,28 +39,40 @@ def has_arrays(hint):
 
 
 @functools.cache
-def of_any_library(hint):
-    return hint.dtype[typing.Any, hint.dim_str]
+def of_any_library(dtype, axes):
+    return dtype[typing.Any, axes]
 
 
 def check(function):
+    """Wraps a function, or a dataclass's `__init__`, if any of its annotations is an array."""
+    if inspect.isclass(function):
+        if dataclasses.is_dataclass(function):
+            function.__init__ = check(function.__init__)
+        return function
     hints = {name: hint for name, hint in function.__annotations__.items() if has_arrays(hint)}
     if not hints:
         return function
-    signature = inspect.signature(function)
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
 
-    def verify(name, value):
-        if name in hints and not conforms(hints[name], value):
-            raise TypeError(f"{name} is not {hints[name]}.")
+    def verify(name, value, arguments):
+        if name in hints and not conforms(hints[name], value, arguments):
+            raise TypeError(f"In {function.__qualname__}, {name} is not {hints[name]}.")
 
     @functools.wraps(function)
     def checked(*arguments, **keywords):
-        for name, value in signature.bind(*arguments, **keywords).arguments.items():
-            kind = signature.parameters[name].kind
-            if kind not in (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD):
-                verify(name, value)
-        result = function(*arguments, **keywords)
-        verify("return", result)
+        named = dict(zip(positional, arguments, strict=False)) | keywords
+        with jaxtyped("context"):
+            for name, value in named.items():
+                verify(name, value, named)
+            result = function(*arguments, **keywords)
+            verify("return", result, named)
         return result
 
     return checked
+
+
+def install(modules):
+    """Applies `check` to each function and class of these modules, when they are imported."""
+    jaxtyping.install_import_hook(modules, "tests.shapes.check")
+    # The hook would also wrap every function in `jaxtyped`, which slows the tests by a fifth.
+    jaxtyping.jaxtyped = lambda typechecker: typechecker

@@ -127,7 +127,7 @@ def unknown_flags(text):
     ]
     commands = re.findall(r"^  ([a-z]+)", help_of(), re.MULTILINE)
     known = {"help", "version", *re.findall(FLAG, "".join(map(help_of, commands)))}
-    if re.search(r"python -m (experiments|benchmarks)|launcher", text):
+    if re.search("experiments|benchmarks", text):
         known |= launcher_flags()
     return unknown + [f"--{flag}" for flag in re.findall(FLAG, text) if flag not in known]
 

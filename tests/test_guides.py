@@ -143,8 +143,9 @@ def hub_cache(tiny_encoder, tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def small_presets():
+def small_settings():
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("credal_jax.evaluation.evaluate._RESAMPLED_ITEMS", 0)  # The fewest resamples.
         for name, small in SMALL_PRESETS.items():
             preset = PRESETS[name]
             patch.setitem(PRESETS, name, preset._replace(defaults={**preset.defaults, **small}))
