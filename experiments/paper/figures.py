@@ -39,9 +39,9 @@ def measures_of(estimate: Estimate, table: VoteTable, truth: GroundTruth) -> dic
     entropy, concepts = truth.of_row(truth.entropy), slice(int(truth.has_label), None)
     risk = estimate.risk if estimate.risk is not None and truth.has_label else None
     risk = -truth.answers(p).max(-1) if risk is None else risk
-    top = leading(table.votes)
+    top = metrics.normalised(leading(table.votes))
     right = np.take_along_axis(top, p.argmax(-1)[..., None], -1)[..., 0]
-    right = np.where(top.any(-1) & np.isfinite(p).all(-1), right, np.nan)
+    right = np.where(np.isfinite(p).all(-1), right, np.nan)
 
     def annotated(by_slot: PerItem) -> PerItem:
         """The mean over the concepts whose entropy is known."""

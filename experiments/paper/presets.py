@@ -1,22 +1,21 @@
 """The library's own two models, as methods."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 import credal_jax as cj
 from credal_jax import losses
 from credal_jax._core.arrays import centre
 from credal_jax._core.geometry import target_width
 from credal_jax.baselines import Bench, Estimate
-from credal_jax.baselines.families import CLASSIFIER, REGRESSOR, ClassMask, Family
-from credal_jax.baselines.networks import NetworkOutput
+from credal_jax.baselines.networks import CLASSIFIER, REGRESSOR, ClassMask, Family, NetworkOutput
 from credal_jax.encoders.features import Indices
+from credal_jax.training.step import Batch
 from experiments.paper.ignorance import Ignorance
 from experiments.paper.predictions import estimate_of_rows
 
@@ -49,10 +48,9 @@ def _sigma(raw: Any) -> Array:
     return jax.nn.softplus(raw[..., 0, :]) + 1e-6
 
 
-def _error_loss(
-    raw: NetworkOutput, given: Mapping[str, PyTree], real: ClassMask, beta: Any
-) -> tuple[Array, Array]:
+def _error_loss(raw: NetworkOutput, batch: Batch, real: ClassMask) -> tuple[Array, Array]:
     """Eq. 10 with the given shares in the place of a majority."""
+    given, beta = batch.given, batch.weights.beta
     mu, shares, sigma = given["mean"][:, None], given["votes"][:, None], _sigma(raw)
     miss = sigma - target_width(jnp.abs(jax.nn.softmax(mu) - shares))
     divergence = losses.hausdorff_kl(centre(mu, real), sigma)
@@ -69,7 +67,7 @@ def _paper_on_candidates(bench: Bench, seed: int, rows: Indices) -> Estimate:
     mu = trainer.outputs(CLASSIFIER, seed, np.arange(len(bench.table)))[..., 0, :]
     material = dataclasses.replace(material, given={"votes": material.given["votes"], "mean": mu})
     config = dataclasses.replace(trainer.config, seed=seed)
-    variables = trainer.fit(_SPREAD, config, material, bench.train, "Training an epistemic head")
+    variables = trainer.fit(_SPREAD, config, material, bench.train)
     sigma = np.asarray(_sigma(trainer.apply(trainer.network(_SPREAD), variables, rows)))
     p = trainer.estimate(CLASSIFIER, seed, rows).probabilities
     return Estimate(

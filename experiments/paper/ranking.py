@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Int
 
-from credal_jax.baselines.families import Family
-from credal_jax.baselines.networks import NetworkOutput
-from credal_jax.baselines.trainer import Trainer
+from credal_jax.baselines.bench import Trainer
+from credal_jax.baselines.networks import Family, NetworkOutput
 from credal_jax.data.benchmarks.questions import Question
 from credal_jax.data.table import LABEL, Slot, VoteTable, content_digest, group_draws
 from credal_jax.encoders.encoder import Encoder
-from credal_jax.encoders.features import Features, Indices, Ragged
+from credal_jax.encoders.features import Features, Ragged
 from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
 from credal_jax.training.splits import fold_numbers
@@ -113,12 +112,5 @@ class CandidateTrainer(Trainer):
     """Trains the baselines on the features of `ranking_folds`."""
 
     def network(self, family: Family) -> nn.Module:
-        classes = (self.class_mask.shape[1],)
+        classes = (self.bench.real.shape[1],)
         return CandidateNetwork(classes, self.config.hidden, self.config.dropout, family.per_class)
-
-    def answer_features(
-        self, rows: Indices, answers: Float[np.ndarray, "rows answers"]
-    ) -> Float[np.ndarray, "rows width"]:
-        """Returns the likeliest candidate's vector, since its place in the list means nothing."""
-        chosen = zip(rows.tolist(), answers.argmax(-1), strict=True)
-        return np.array([self.features.tokens[i][1 + k] for i, k in chosen])

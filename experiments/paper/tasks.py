@@ -10,10 +10,8 @@ import jax
 import numpy as np
 
 from credal_jax.baselines import Bench, Estimate
-from credal_jax.baselines.bench import Baseline
+from credal_jax.baselines.bench import Baseline, Trainer
 from credal_jax.baselines.estimate import GroundTruth
-from credal_jax.baselines.trainer import Trainer
-from credal_jax.baselines.tuning import Tuner
 from credal_jax.config import ENCODING, Config
 from credal_jax.data.benchmarks.questions import QUESTION_SETS, load_questions
 from credal_jax.data.given import as_table
@@ -43,14 +41,9 @@ class ResumableBench(Bench):
         folder: Path,
         settings: dict[str, Any],
     ) -> None:
-        self._split(table, level)
-        self._tuner = Tuner(
-            GroundTruth.of(self.table, any_voted=level == "candidates"), self.validation
-        )
+        self._prepare(table, level, settings)
         trainer = ranking.CandidateTrainer if level == "candidates" else Trainer
-        self._trainer = trainer(
-            self.table, features, self.train, self._tuner, level, settings, folder
-        )
+        self._trainer = trainer(self, features, settings, folder)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

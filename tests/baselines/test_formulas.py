@@ -1,5 +1,7 @@
 """Each rival's scores against values worked by hand, and its loss against SciPy."""
 
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,8 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from credal_jax.baselines import credal_sets
+from credal_jax.baselines.classifiers import of_samples
 from credal_jax.baselines.estimate import GroundTruth
-from credal_jax.baselines.sampling import of_samples
 from credal_jax.data.read import read_votes
 
 # A fourth class is padding, and must change nothing.
@@ -23,6 +25,11 @@ def before_softplus(*values):
     return [np.log(np.expm1(x)) if x else -40 for x in values]
 
 
+def loss_of(family, outputs, votes):
+    batch = SimpleNamespace(given={"votes": jnp.array([[votes]])}, weights=SimpleNamespace(beta=1))
+    return family.loss(jnp.array(outputs[:, None]), batch, CLASS_MASK)[0].item()
+
+
 INTERVALS = raw([1, 0, -1], before_softplus(0.5, 0.3, 1))
 
 
@@ -33,11 +40,8 @@ def test_the_interval_head():
     found = credal_sets.read_intervals(INTERVALS, CLASS_MASK)
     assert_allclose(found.probabilities[0, 0], [0.470717, 0.326879, 0.202404, 0], atol=1e-6)
     assert_allclose([found.epistemic.item(), found.aleatoric.item()], [0.241599, 1.043528], 1e-5)
-    votes = jnp.array([[[0.0, 2, 0, 0]]])
-    loss, _ = credal_sets.INTERVALS.loss(
-        jnp.array(INTERVALS[:, None]), {"votes": votes}, CLASS_MASK, 1.0
-    )
-    assert loss.item() == pytest.approx(-np.log(0.326879) + 0.0241599, abs=1e-5)
+    loss = loss_of(credal_sets.INTERVALS, INTERVALS, [0.0, 2, 0, 0])
+    assert loss == pytest.approx(-np.log(0.326879) + 0.0241599, abs=1e-5)
 
 
 def test_the_coherent_intervals():
@@ -62,11 +66,8 @@ def test_the_evidential_head():
     alphas = [np.array([4, 1, 0]) + s / 3 for s in np.linspace(0.5, 2, 7)]
     fit = [-stats.beta(a[0], a[1:].sum()).expect(np.log) for a in alphas]
     kl = [-stats.dirichlet(a).entropy() - np.log(2) for a in alphas]
-    votes = jnp.array([[[3.0, 0, 0, 0]]])
-    loss, _ = credal_sets.EVIDENCE.loss(
-        jnp.array(evidence[:, None]), {"votes": votes}, CLASS_MASK, 1.0
-    )
-    assert loss.item() == pytest.approx(np.mean(fit) + 0.01 * np.mean(kl), abs=1e-5)
+    loss = loss_of(credal_sets.EVIDENCE, evidence, [3.0, 0, 0, 0])
+    assert loss == pytest.approx(np.mean(fit) + 0.01 * np.mean(kl), abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +82,7 @@ def test_what_counts_as_an_error():
     votes = [{"a": 2, "b": 1, "c": 0}, {"a": 1, "b": 1, "c": 0}, {"a": 0, "b": 0, "c": 1}]
     table = read_votes([{"text": str(i), "label": x} for i, x in enumerate(votes)])
     p = np.tile([0.2, 0.7, 0.1], (3, 1, 1))
-    assert GroundTruth.of(table).errors(p).tolist() == [1, 0, 1]
+    assert GroundTruth.of(table).errors(p).tolist() == [1, 0.5, 1]
     assert GroundTruth.of(table, any_voted=True).errors(p).tolist() == [0, 0, 1]
     assert np.isnan(GroundTruth.of(table).entropy[:, 0]).tolist() == [False, False, True]
 
