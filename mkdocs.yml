@@ -44,7 +44,6 @@ nav:
       - guides/serving.md
       - guides/export.md
       - guides/scale.md
-      - guides/upgrading.md
       - For researchers:
           - guides/flax.md
           - guides/per-class.md
@@ -90,3 +89,4 @@ nav:
       - reference/baselines.md
       - reference/datasets.md
       - reference/dependencies.md
+  - Changelog: changelog.md

@@ -28,7 +28,7 @@ def test_the_tables_are_current(page):
     assert tables.current(page) == page.read_text("utf-8"), "Run python -m experiments.tables"
 
 
-@pytest.mark.parametrize("page", ["README.md", "WORKSPACE.md"])
+@pytest.mark.parametrize("page", ["README.md", "WORKSPACE.md", "CHANGELOG.md"])
 def test_links_lead_somewhere(page):
     """`make docs` checks those within the site."""
     text = (tables.ROOT / page).read_text("utf-8")

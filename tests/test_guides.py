@@ -2,6 +2,7 @@
 
 The pages run unchanged, but the presets' heads are small, and the hub's cache holds a tiny encoder
 under each name. A block is left out only if it opens with a comment that gives the reason.
+The pages that compile or start much of their own are in the slow tier.
 """
 
 import contextlib
@@ -39,8 +40,12 @@ SMALL_PRESETS = {
     "external": SMALL,
     "tuned": TUNED | {"epochs": 1, "min_steps": 0},
 }
+FIRST_STEPS, LATER_STEPS = (GUIDES / "votes.md").read_text("utf-8").split("\n## 3. ")
 CONTINUES = "continue from [step 2 of the first guide]"
 NOT_RUN = re.compile(r"# Not run in the tests[^:\n]*: \w+")
+
+# The guides' error targets suit DistilBERT, and the tiny encoder may be too weak for them.
+pytestmark = pytest.mark.filterwarnings("ignore:At most .* cannot be met:credal_jax.CredalWarning")
 
 
 def blocks(text):
@@ -155,9 +160,8 @@ def small_settings():
 @pytest.fixture(scope="module")
 def after_step_2(hub_cache, tmp_path_factory):
     """The folder that the first two steps of the first guide leave."""
-    first_steps, _ = (GUIDES / "votes.md").read_text("utf-8").split("\n## 3. ")
     with contextlib.chdir(folder := tmp_path_factory.mktemp("first-steps")):
-        run(first_steps)
+        run(FIRST_STEPS)
     return folder
 
 
@@ -191,13 +195,15 @@ def test_readme(follow):
     assert main(["example", "--out=."]) == 2  # It never replaces a user's file.
 
 
+@pytest.mark.slow
 def test_start_page(follow):
     follow(ROOT / "docs/index.md")
     assert Path("credal-jax-demo.html").is_file()
 
 
-def test_votes(follow):
-    follow("votes.md")
+def test_votes(after_step_2, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(after_step_2, tmp_path, dirs_exist_ok=True))
+    run(LATER_STEPS)
     assert len(read_csv("predictions.csv")) == 200
     assert [len(read_csv(name)) for name in ("review.csv", "queue.csv")] == [20, 50]
     assert cj.load("better").id != cj.load("careful").id
@@ -239,6 +245,7 @@ def test_queues(follow):
     assert "<Choices" in Path("interface.xml").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_audit(follow):
     follow("audit.md")
     weights = {row["annotator"]: float(row["weight"]) for row in read_csv("audit/annotators.csv")}
@@ -247,6 +254,7 @@ def test_audit(follow):
     assert cj.load("weighted").config.annotator_weights
 
 
+@pytest.mark.slow
 def test_ordered(follow):
     follow("ordered.md")
     (row,) = cj.load("ratings").predict(["The soup was superb."])
@@ -260,28 +268,33 @@ def test_corrections(follow):
     assert read_csv("fixed.csv")[0]["concepts.food.label"] == "negative"
 
 
+@pytest.mark.slow
 def test_fine_tuning(follow):
     follow("fine-tuning.md")
     assert [cj.load(name).config.tune_layers for name in ("tuned", "tuned-roberta")] == [0, 2]
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:There are only .* training rows|.* single vote")
 def test_sklearn(follow):
     page = follow("sklearn.md")
     assert page["pipeline"].score(page["X"], page["y"]) > 0.9
-    assert cj.load("iris-model").slots[0].classes == ("0", "1", "2")
+    assert isinstance(page["pipeline"][-1].model_, cj.Model)
 
 
 def test_sharing(follow):
     assert follow("sharing.md")["model"].id == cj.load("shared-model").id
 
 
+@pytest.mark.slow
 def test_serving(follow, capsys):
     follow("serving.md")
-    first, _ = json.loads(capsys.readouterr().out.splitlines()[-1])["predictions"]
+    first, _ = json.loads(capsys.readouterr().out.splitlines()[-1])["rows"]
     (expected,) = cj.load("model").predict(["Great pasta, but we waited an hour."])
     assert first["risk"] == pytest.approx(expected.risk, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_export(follow, capsys):
     follow("export.md")
     exported = json.loads(capsys.readouterr().out.splitlines()[-1])
@@ -295,6 +308,7 @@ def test_scale(follow):
     assert cj.load("pooled").config.states == "pooled"
 
 
+@pytest.mark.slow
 def test_per_class(follow):
     np.testing.assert_allclose(follow("per-class.md")["samples"].sum(-1), 1, atol=1e-5)
 
