@@ -14,7 +14,6 @@ import numpy as np
 import onnxruntime
 import transformers
 from absl import flags
-from credal_jax.decisions.policy import ACTIONS
 
 import credal_jax as cj
 from benchmarks import timing
@@ -22,6 +21,7 @@ from benchmarks.peers import encoders as peers
 from benchmarks.peers.classifiers import classifiers
 from credal_jax.config import DEFAULT_ENCODER
 from credal_jax.data.given import as_table
+from credal_jax.decisions.policy import ACTIONS
 from credal_jax.export.folder import write_export
 from credal_jax.export.onnx_model import calibrated_in_8_bits, run_sorted
 from experiments.record import launch

@@ -24,7 +24,7 @@ def slot_scores(predictions: cj.Predictions) -> Scores:
 
 
 def features_of(model: cj.Model, table: cj.VoteTable) -> Features:
-    return model._features(table, "always", pooled=True)
+    return model._features(table, "always")
 
 
 def quick_scores(

@@ -3,7 +3,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.data.synthetic import synthetic_reviews
-from tests.support import SMALL, TUNED, quietly, synthetic_rows
+from tests.support import SMALL, TUNED, synthetic_rows
 from tests.tiny_encoder import write_encoder
 
 
@@ -52,7 +52,7 @@ def reviews():
 
 @pytest.fixture(scope="session")
 def tuned_model(reviews, tiny_encoder):
-    return quietly(cj.fit, reviews, "tuned", encoder=tiny_encoder, **TUNED)
+    return cj.fit(reviews, "tuned", encoder=tiny_encoder, **TUNED)
 
 
 @pytest.fixture(params=["default_model", "paper_model"])

@@ -60,12 +60,12 @@ def test_columns_of_texts_are_checked_by_name(reviews, tiny_encoder):
 
 
 def test_an_ordered_categorical_gives_the_scale_and_bare_words_are_refused(table):
-    levels, X = ["low", "medium", "high"], table.features[:300]
-    words = np.array(levels)[np.digitize(X[:, 0], [-0.5, 0.5])]
+    levels, x = ["low", "medium", "high"], table.features[:300]
+    words = np.array(levels)[np.digitize(x[:, 0], [-0.5, 0.5])]
     model = CredalClassifier(settings=SMALL | {"ordered": True})
     for y in (words, pd.get_dummies(words)):
         with pytest.raises(cj.CredalError, match="order of the label is not known"):
-            model.fit(X, y)
-    model.fit(X, pd.Series(pd.Categorical(words, levels, ordered=True)))
+            model.fit(x, y)
+    model.fit(x, pd.Series(pd.Categorical(words, levels, ordered=True)))
     assert model.model_.slots[0].classes == tuple(levels)
-    assert model.score(X, words) > 0.7
+    assert model.score(x, words) > 0.7

@@ -24,11 +24,10 @@ from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
 from credal_jax.training.batches import BatchShape
 from credal_jax.training.checkpoints import Checkpoint
-from credal_jax.training.stages import initialise, targets_of
 from credal_jax.training.inference import run_network
 from credal_jax.training.loop import TrainData
 from credal_jax.training.scaler import MeanTokens, Scaler
-from credal_jax.training.stages import train_stage
+from credal_jax.training.stages import initialise, targets_of, train_stage
 
 Result = TypeVar("Result")
 
@@ -145,10 +144,10 @@ class Trainer:
 
     def network(self, family: Family) -> nn.Module:
         config, classes = self.config, tuple(self.bench.real.sum(-1).tolist())
-        size = {"classes": classes, "hidden": config.hidden, "per_class": family.per_class}
+        size: PyTree = {"classes": classes, "hidden": config.hidden, "per_class": family.per_class}
         if self.bench.level == "pooled":
             return networks.PooledNetwork(dropout=config.dropout, projection="none", **size)
-        rates = {"dropout": config.dropout, "feature_dropout": config.feature_dropout}
+        rates: PyTree = {"dropout": config.dropout, "feature_dropout": config.feature_dropout}
         return networks.TokenNetwork(members=config.members, **rates, **size)
 
     def estimate(self, family: Family, seed: int, rows: Indices) -> Estimate:

@@ -30,8 +30,8 @@ def intervals(raw: Raw, class_mask: ClassMask, coherent: bool = False) -> tuple[
     mu, delta = raw[..., 0, :], jax.nn.softplus(raw[..., 1, :])
     low, high = mu - delta, mu + delta
     if not coherent:
-        low, high = (masked(jax.nn.sigmoid(end), class_mask)[0] for end in (low, high))
-        return low, high
+        lower, upper = (masked(jax.nn.sigmoid(end), class_mask)[0] for end in (low, high))
+        return lower, upper
     diagonal = np.eye(mu.shape[-1], dtype=bool)
 
     def against(target: ByClass, rivals: ByClass) -> ByClass:

@@ -19,8 +19,8 @@ from credal_jax.baselines.estimate import Estimate, entropy
 from credal_jax.heads import Inputs
 from credal_jax.heads.attention import Attention
 from credal_jax.heads.pooled import Pooled
-from credal_jax.task import class_mask_of
 from credal_jax.routing import Loss, Params, Routes
+from credal_jax.task import class_mask_of
 from credal_jax.training.step import Batch
 
 ClassMask = Bool[np.ndarray, "slots classes"]

@@ -201,7 +201,7 @@ def _fit_critical_rule(
     p, truth, doubt = (
         x[:, 0, classes] for x in (scores.probabilities, rows.outcomes.plurality, scores.by_class)
     )
-    p, truth, promises = p.sum(-1), truth.sum(-1), []
+    p, truth, promises = p.sum(-1), truth.sum(-1), list[Promise]()
     if targets.max_missed == 1:
         cut = conformal_cut(p, truth, units, coverage)
     else:

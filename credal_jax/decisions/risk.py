@@ -86,7 +86,7 @@ def row_risk(
     """Returns the probability that a row is wrong. A flagged row has at least a guess's risk."""
     xp = rows.raw_risk.__array_namespace__()
     risk = curve(raw_row_risk(task, tolerance, rows))
-    classes = np.float32(task.classes)[None, task.primary_slots]
+    classes = np.array(task.classes, np.float32)[None, task.primary_slots]
     right = xp.where(right_classes(task, tolerance, rows.choices), 1.0, 0.0).sum(-1)
     guess = 1 - xp.exp(xp.log(right / classes).sum(-1))
     return xp.where(rows.flagged, xp.maximum(risk, guess), risk)

@@ -77,7 +77,7 @@ class Copies(NamedTuple):
         return dataclasses.replace(
             table.take(self.first),
             votes=self.mean(table.votes, table.annotated),
-            exact=self.mean(np.float32(table.exact), table.annotated) > 0,
+            exact=self.mean(table.exact.astype(float), table.annotated) > 0,
             _queued=(np.bincount(self.item, table.is_queued) > 0).tolist(),
         )
 

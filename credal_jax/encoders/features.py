@@ -3,15 +3,13 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Literal
-
 import numpy as np
 from jaxtyping import Float, Int, Real
 
 Indices = Int[np.ndarray, " _rows"]
-# Which states a group reads: an inner layer's for each token, the last layer's pooled vector, each
-# token's after the fine-tuned layers, or the logits of the user's own model.
-View = Literal["tokens", "pooled", "tuned", "predicted"]
+# What a head reads: `"tokens"`, an inner layer's state of each token; `"pooled"`, the last layer's
+# pooled vector; or `"predicted"`, the logits of the user's own model.
+View = str
 # For each item, why the encoder did not see it whole.
 Flags = Sequence[tuple[str, ...]]
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from credal_jax.data.scales import shares_below
-from credal_jax.decisions import coverage
+from credal_jax.decisions import true_shares
 from credal_jax.decisions.policy import ACTIONS
 from credal_jax.evaluation import metrics
 from credal_jax.evaluation.alignment import Details, SlotEval, row_error
@@ -272,10 +272,12 @@ def bound_coverage(label: SlotEval, units: Int[np.ndarray, " items"]) -> Figure:
     inputs = {"bounds": label.width + label.confidence, "entropy": label.entropy}
     if not (rows := np.flatnonzero(np.isfinite([*inputs.values()]).all(0))).size:
         return Figure(None, reason=_why_absent(inputs) or "no items")
-    rows = rows[coverage.most_informative(label.votes[rows], label.exact[rows])]
+    rows = rows[true_shares.most_informative(label.votes[rows], label.exact[rows])]
     p = label.probabilities[rows]
-    truth = coverage.true_share_draws(coverage.Shares.of(p, label.votes[rows], label.exact[rows]))
-    top = coverage.likeliest(p, coverage.COUNTED_CLASSES)
+    truth = true_shares.true_share_draws(
+        true_shares.Shares.of(p, label.votes[rows], label.exact[rows])
+    )
+    top = true_shares.likeliest(p, true_shares.COUNTED_CLASSES)
     lower, upper = (np.take_along_axis(x[rows], top, -1) for x in (label.lower, label.upper))
     held = ((lower <= truth) & (truth <= upper)).mean(-1)
     # What the votes leave open about these items, and the sampling of their units of evidence.

@@ -96,9 +96,9 @@ def _describe(model: Model) -> dict[str, Any]:
     policy = model._contents.policy
     thresholds = policy.thresholds._asdict() | {
         "label_set_cuts": list(policy.cuts),
-        "tolerance": policy.tolerance.distance,
-        "gate": policy.gate and policy.gate._asdict(),
-        "critical_guard": policy.guard and policy.guard._asdict(),
+        "tolerance": policy.tolerance,
+        "gate": policy.accept._asdict(),
+        "critical_guard": policy.critical and policy.critical._asdict(),
     }
     # JSON has no infinity, which stands for a limit that no row or every row passes.
     largest = float(np.finfo(np.float32).max)

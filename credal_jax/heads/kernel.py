@@ -1,7 +1,7 @@
 """Kernel ridge regression on the vote shares, with exact leave-one-out predictions."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import scipy
@@ -9,6 +9,8 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from credal_jax.heads.neighbours import balanced_sample
 from credal_jax.heads.signals import RowSource
+
+AnyArray = TypeVar("AnyArray", Array, np.ndarray)
 
 _ROWS_AT_ONCE = 4096
 # Keeps the kernel matrix invertible where two items coincide.
@@ -65,7 +67,7 @@ class KernelRidge:
         anchors, prior = train[rows], shares.mean(0)
         centre = anchors.mean(0)
         scale = np.sqrt(self.sharpness / max(2 * anchors.var(0).sum(), 1e-12))
-        anchors = np.float16((anchors - centre) * scale)
+        anchors = ((anchors - centre) * scale).astype(np.float16)
 
         def kernel(some: slice | Int[np.ndarray, " _some"]) -> Float[np.ndarray, "_some anchors"]:
             return _gaussian((train[some] - centre) * float(scale), anchors.astype(float))
@@ -105,7 +107,11 @@ class KernelRidge:
             "explained": np.pad(np.float32(whitening @ np.linalg.cholesky(explained)), padding),
             "rows": np.pad(rows, padding, constant_values=-1),
         }
-        return variables, np.float32(shares[left_out] - residuals), np.float32(variance)
+        return (
+            variables,
+            (shares[left_out] - residuals).astype(np.float32),
+            variance.astype(np.float32),
+        )
 
     def apply(self, variables: PyTree, vectors: Float[Array, "items width"]) -> KernelOutput:
         """Runs on JAX or on NumPy arrays."""
@@ -118,7 +124,9 @@ class KernelRidge:
         )
 
 
-def _gaussian(x: Float[Array, "x width"], z: Float[Array, "z width"]) -> Float[Array, "x z"]:
+def _gaussian(
+    x: Float[AnyArray, "x width"], z: Float[AnyArray, "z width"]
+) -> Float[AnyArray, "x z"]:
     xp, distances = x.__array_namespace__(), (x**2).sum(-1)[:, None] + (z**2).sum(-1)[None]
     return xp.exp(xp.minimum(2 * x @ z.T - distances, 0))
 

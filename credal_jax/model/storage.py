@@ -190,7 +190,8 @@ def _contents(
 
 def _policy(stored: Stored) -> Policy:
     parts = {name: stored[name] and kind(**stored[name]) for name, kind in _POLICY_PARTS.items()}
-    return Policy(**stored | parts | {"promises": [Promise(**x) for x in stored["promises"]]})
+    parts["promises"] = [Promise(**x) for x in stored["promises"]]
+    return Policy(**stored | parts)
 
 
 def _with_tuples(value: Any) -> Any:

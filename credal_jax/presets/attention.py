@@ -217,9 +217,13 @@ class Attention(Preset):
         return groups._replace(epistemic=groups.epistemic | scales)
 
     def rescale_mean(self, variables: PyTree, held_out: HeadOutputs, targets: Targets) -> PyTree:
-        outputs: PyTree = held_out.mean.logits, held_out.kernel and held_out.kernel.shares
+        shares = held_out.kernel and np.asarray(held_out.kernel.shares)
         temperature, weight = stack_weights(
-            *outputs, targets["votes"], self.class_mask, self.cut_weights
+            np.asarray(held_out.mean.logits),
+            shares,
+            targets["votes"],
+            self.class_mask,
+            self.cut_weights,
         )
         if self.strict:  # The label must follow from the very probabilities that are shown.
             temperature[1:] = 1

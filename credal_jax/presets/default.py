@@ -130,8 +130,8 @@ class Default(Attention):
         _, kernel = self.fit_kernel(run, everything)
         counts = np.log(sample.votes.sum(0, keepdims=True) + 1e-9) + 0 * kernel.shares
         constant, alone = (
-            stack_losses(*scores, sample.votes, mask).sum()
-            for scores in ((counts, None), (0 * counts, kernel.shares))
+            stack_losses(logits, shares, sample.votes, mask).sum()
+            for logits, shares in ((counts, None), (0 * counts, np.asarray(kernel.shares)))
         )
         skill, classes = 1 - alone / constant, max(self.classes)
         few = len(splits.train) <= _FEW_EXAMPLES * classes and classes >= _MANY_CLASSES
@@ -150,10 +150,10 @@ class Default(Attention):
         logits = run_network(
             lean.networks["mean"], lean.fit_mean(run), scaler, tokens, tried
         ).logits
-        shares, votes = self.fit_kernel(run, tried)[1].shares, sample.votes[tried]
+        shares, votes = np.asarray(self.fit_kernel(run, tried)[1].shares), sample.votes[tried]
         network, alone, both = (
-            stack_losses(*scores, votes, mask)
-            for scores in ((logits, None), (0 * logits, shares), (logits, shares))
+            stack_losses(first, second, votes, mask)
+            for first, second in ((logits, None), (0 * logits, shares), (logits, shares))
         )
         behind = np.mean(network - alone) > np.std(network - alone) / np.sqrt(len(tried))
         return bool(hosts.from_first(behind and both.sum() > (1 - _NETWORK_GAIN) * alone.sum()))
@@ -169,7 +169,7 @@ class Default(Attention):
         logits, votes = held_out.mean.logits[tuning], run.targets["votes"][splits.tuning]
         before, after = (
             stack_losses(np.asarray(logits), shares, votes, self.class_mask).sum()
-            for shares in (None, kernel.shares[tuning])
+            for shares in (None, np.asarray(kernel.shares)[tuning])
         )
         if groups.mean and hosts.from_first(after > (1 - _KERNEL_GAIN) * before):
             return self.without(Attention), groups, held_out
@@ -203,12 +203,12 @@ class Default(Attention):
         others, found = _Vectors(self, data.tokens.take(scored), data.scaler), []
         for start in range(0, len(scored), _ROWS_AT_ONCE):
             found.append(KERNEL.apply(variables, others[start : start + _ROWS_AT_ONCE])[:2])
-        columns, variance = map(np.concatenate, zip(*found, strict=True))
+        joined: PyTree = map(np.concatenate, zip(*found, strict=True))
+        columns, variance = joined
         inside = np.isin(scored, run.rows)
         columns[inside], variance[inside] = left_out
-        return variables, KernelScores(
-            self._by_slot(columns), variance, np.zeros((len(scored), _SIMILAR), np.int32)
-        )
+        nearest: PyTree = np.zeros((len(scored), _SIMILAR), np.int32)
+        return variables, KernelScores(self._by_slot(columns), variance, nearest)
 
     # Scoring.
 
@@ -287,7 +287,9 @@ class KernelOnly(Default):
     def labelling_vectors(
         self, state: State, features: Features
     ) -> Float[np.ndarray, "items width"]:
-        raise NotImplementedError
+        vectors = _Vectors(self, features.pooled, state.scalers["pooled"])[:]
+        centred = vectors - state.groups.mean["kernel"]["centre"]
+        return np.asarray(centred / np.sqrt(np.sum(centred**2, -1, keepdims=True) + 1e-12))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -85,7 +85,7 @@ def fit_scales(classes: tuple[int, ...], signs: Signs, training_rows: float) -> 
     """Returns each sign's scale, from the signs of held-out rows. It reads none of their votes."""
     levels = np.linspace(0, 1, _QUANTILES)
     scales = {
-        name: np.float32([values.mean(0), np.maximum(values.std(0), 1e-2)])
+        name: np.array([values.mean(0), np.maximum(values.std(0), 1e-2)], np.float32)
         for name, values in signs._asdict().items()
         if values is not None and name not in ("aleatoric", "doubt")
     }
@@ -101,7 +101,7 @@ def fit_scales(classes: tuple[int, ...], signs: Signs, training_rows: float) -> 
     else:
         leverage = (1 + np.exp(np.median(signs.log_mahalanobis))) / training_rows
     return scales | {
-        "line": np.float32([np.median(excess, 0), slope, np.maximum(excess.std(0), 1)]),
+        "line": np.array([np.median(excess, 0), slope, np.maximum(excess.std(0), 1)], np.float32),
         "distance_quantiles": np.float32(np.quantile(distance, levels)),
         "size": np.asarray(0.5 * np.log(leverage / (1 + leverage)), np.float32),
     }
@@ -129,7 +129,7 @@ def _weighted_sum(
     def by_classes(ends: tuple[float, float]) -> Float[np.ndarray, "1 slots"]:
         return np.interp([classes], (2, _MANY_CLASSES), ends).astype(np.float32)
 
-    if signs.neighbour is None:
+    if signs.doubt is None:
         return z_score("variance"), z_score("variance")[:, None] - z_score("top_share")
     neighbour = z_score("neighbour")
     outlier = _OUTLIER_WEIGHT * jnp.maximum(z_score("log_mahalanobis") - _OUTLIER_FROM, 0)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 from absl import flags
 from sklearn.linear_model import LogisticRegression
-
+from sklearn.preprocessing import normalize
 import credal_jax as cj
 from credal_jax.cli.flags import SETTINGS, parse
 from credal_jax.config import SENTENCE_ENCODER
 from credal_jax.decisions.policy import ACTIONS
 from experiments.five_tasks.figures import chance_right, reducible_figures
 from experiments.five_tasks.samples import TASKS, Sample, sample
+from experiments.internals import features_of
 from experiments.record import launch, write_result
 from experiments.runs import RUNS, files_digest, once
 
@@ -32,15 +33,15 @@ _ERROR_LIMIT = 0.1
 
 
 def logistic_regression(rows: Sample) -> float:
-    """Returns the accuracy of scikit-learn on the sentence encoder's standardised vectors."""
-    train, scored = (cj.embed(x.contents, SENTENCE_ENCODER, states="pooled") for x in rows)
-    mean, scale, votes = train.mean(0), train.std(0), rows.train.votes[:, 0]
+    """Returns the accuracy of scikit-learn, with C = 10, on the sentence encoder's unit vectors."""
+    train, scored = (
+        normalize(cj.embed(x.contents, SENTENCE_ENCODER, states="pooled")) for x in rows
+    )
+    votes = rows.train.votes[:, 0]
     item, label = np.nonzero(votes)
     weights = votes[item, label] / votes.sum(-1)[item]
-    fitted = LogisticRegression(max_iter=1000).fit(
-        ((train - mean) / scale)[item] / 8, label, weights
-    )
-    labels = np.array(rows.train.slots[0].classes)[fitted.predict((scored - mean) / scale / 8)]
+    fitted = LogisticRegression(C=10, max_iter=1000).fit(train[item], label, weights)
+    labels = np.array(rows.train.slots[0].classes)[fitted.predict(scored)]
     return float(chance_right(labels, rows.scored).mean())
 
 
@@ -49,7 +50,7 @@ def measure(task: str, size: int, seed: int) -> dict[str, Any]:
     model = cj.fit(rows.train, seed=seed, **parse(SETTINGS, [f"--{x}" for x in SET.value])[1])
     if SAVE.value:
         model.save(Path(SAVE.value, f"{task}-{size}-{seed}"), overwrite=True)
-    cj.embed(rows.scored.contents, SENTENCE_ENCODER, states="pooled")
+    features_of(model, rows.scored)  # Caches them, which `predict` does not.
     found = model.predict(rows.scored)
     right, trusted = chance_right(found.labels, rows.scored), found.action == "trust"
     errors = np.cumsum(1 - right[np.argsort(found.risk)]) / np.arange(1, len(right) + 1)

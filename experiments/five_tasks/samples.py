@@ -27,7 +27,7 @@ def _label_only(table: cj.VoteTable, classes: list[str], votes: np.ndarray) -> c
         exact=np.zeros((len(table), 1), bool),
         annotators=[{}] * len(table),
     )
-    return table.take(votes.any(-1))
+    return table.take(np.flatnonzero(votes.any(-1)))
 
 
 def _label_of(name: str) -> cj.VoteTable:

@@ -20,7 +20,6 @@ from credal_jax.data.table import VoteTable, group_draws
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.features import Features, Indices
 from credal_jax.errors import CredalError
-from credal_jax.model.model import features_of
 from experiments.paper import ranking
 from experiments.runs import data_digest, digest, files_digest, model_code
 
@@ -92,8 +91,10 @@ class Task:
     def benches(self) -> list[Bench]:
         if self.level == "candidates" and self._encoder:
             turns = list(ranking.ranking_folds(self.table, self._encoder))
+        elif self._encoder:
+            turns = [(self.table, self._encoder.encode(self.table.contents))]
         else:
-            turns = [(self.table, features_of(self.table, self._encoder))]
+            turns = [(self.table, Features.of_vectors(np.asarray(self.table.features)))]
         code = model_code() + files_digest([Path(ranking.__file__)])
         networks = self.folder / "networks" / digest(self.configuration, code)
         settings = {"encoder": self.encoder, **self.settings}

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from credal_jax.model.leakage import calibration_rows
 from numpy.testing import assert_allclose, assert_array_equal
 
 import credal_jax as cj
@@ -19,7 +20,6 @@ from credal_jax.decisions.policy import ACTIONS
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.export import folder
 from credal_jax.export.onnx_model import run_sorted
-from credal_jax.model.leakage import calibration_rows
 from tests.promises.store import RELEASES
 from tests.support import write_lines
 

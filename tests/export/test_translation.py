@@ -9,22 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
+from credal_jax.decisions.tolerance import Tolerance
 from numpy.testing import assert_allclose, assert_array_equal
 
 import credal_jax as cj
-from credal_jax.decisions.policy import ACTIONS, Thresholds
+from credal_jax.decisions.policy import ACTIONS, Guard, Thresholds
 from credal_jax.decisions.targets import Gate
-from credal_jax.decisions.policy import Guard
-from credal_jax.decisions.tolerance import Tolerance
 from credal_jax.ellipsoid import probability_bounds
 from credal_jax.encoders import transformer
 from credal_jax.encoders.backbone import PackedRows
 from credal_jax.encoders.families import modernbert, read_backbone
 from credal_jax.export import graph
 from credal_jax.export.onnx_model import to_onnx
+from credal_jax.model.calibration import evidence_of
 from credal_jax.presets.outputs import Scores
 from credal_jax.task import Task
-from credal_jax.model.calibration import evidence_of
 
 SCALE = (1.0, 2.0, 3.0, 5.0)
 

@@ -51,7 +51,7 @@ def test_a_stored_model_gives_its_rows_from_the_stored_cache_and_from_the_encode
     model = cj.load(release / preset, encoder=release / "encoder")
     # A feature that rounds the other way in float16 moves by a thousandth.
     check(rows(model, release, preset), release, preset, 5e-3)
-    # Its calibration rows are whole too. Earlier releases counted a tie as right, and now it is half.
+    # Its calibration rows are whole too. A tie now counts as half right.
     again = model.calibrate(coverage=0.9)
     check_recalibrated(rows(again, release, preset), release, preset)
 

@@ -13,7 +13,10 @@ from credal_jax.presets.external_checks import OUT_OF_SAMPLE
 
 # `model.json`, or the nested arrays of the checkpoint.
 Stored = dict[str, Any]
-STORED_PRESETS = {**presets.BY_NAME, DefaultVersion1.name: DefaultVersion1}
+STORED_PRESETS: dict[str, type[presets.Preset]] = {
+    **presets.BY_NAME,
+    DefaultVersion1.name: DefaultVersion1,
+}
 
 
 def migrate(description: Stored, arrays: Stored) -> None:
