@@ -20,20 +20,28 @@ if TYPE_CHECKING:
     from credal_jax.evaluation.evaluate import evaluate
     from credal_jax.evaluation.intervals import Figure
     from credal_jax.evaluation.result import Evaluation
+    from credal_jax.model.comparison import Comparison, compare
+    from credal_jax.model.explanation import Explanation
     from credal_jax.model.fitting import fit, fit_seeds
     from credal_jax.model.model import Model, load
+    from credal_jax.model.monitoring import Monitoring
     from credal_jax.model.predictions import Prediction, Predictions, SlotPrediction
     from credal_jax.model.queues import Queue
+    from credal_jax.model.shares import ClassShares, class_shares
     from credal_jax.report.page import write_report
 
 __all__ = [
     "Audit",
+    "ClassShares",
+    "Comparison",
     "Config",
     "CredalError",
     "CredalWarning",
     "Evaluation",
+    "Explanation",
     "Figure",
     "Model",
+    "Monitoring",
     "Prediction",
     "Predictions",
     "Promise",
@@ -42,6 +50,8 @@ __all__ = [
     "SlotPrediction",
     "VoteTable",
     "audit",
+    "class_shares",
+    "compare",
     "embed",
     "evaluate",
     "fit",
@@ -63,6 +73,10 @@ _HOMES = {
     "evaluation.evaluate": ("evaluate",),
     "evaluation.intervals": ("Figure",),
     "evaluation.result": ("Evaluation",),
+    "model.comparison": ("Comparison", "compare"),
+    "model.explanation": ("Explanation",),
+    "model.monitoring": ("Monitoring",),
+    "model.shares": ("ClassShares", "class_shares"),
     "model.fitting": ("fit", "fit_seeds"),
     "model.model": ("Model", "load"),
     "model.predictions": ("Prediction", "Predictions", "SlotPrediction"),

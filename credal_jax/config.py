@@ -12,10 +12,11 @@ DEFAULT_ENCODER = "distilbert/distilbert-base-uncased"
 # It shares the default encoder's vocabulary, so one tokenizer serves both.
 SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 ENCODING = ("encoder", "max_length", "prefix", "precision", "states")
+ERROR_TARGETS = ("max_error", "max_missed", "max_review")
 # The settings that a fitted model can change, since they need no training.
 DECIDING = (
     *("coverage", "per_class", "critical", "tolerance"),
-    *("max_error", "max_missed", "max_review", "confidence"),
+    *(*ERROR_TARGETS, "confidence"),
     *("max_risk", "bound_coverage", "unfamiliar_share", "ambiguous_above"),
 )
 
@@ -233,6 +234,12 @@ class Config:
                     f"--{name} is always {getattr(self, name)} with --preset={preset}."
                 )
         return config
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The settings that differ from the preset's defaults."""
+        defaults = vars(Config.of(self.preset))
+        return {name: x for name, x in vars(self).items() if x != defaults[name]}
 
     @property
     def risk_cap(self) -> float:

@@ -10,8 +10,8 @@ from credal_jax.auditing.slot_votes import SlotVotes
 
 FEWEST_VOTES = 10
 TOO_FEW, UNCHECKED = "too few to say", "cannot be checked"
-GUESSES, CARELESS, CONSTANT = "guesses", "often careless", "always gives the same class"
-CONTRARY, OWN_VIEW = "votes against the others", "consistent, with another point of view"
+GUESSES, CARELESS, CONSTANT = "guesses", "careless", "constant"
+CONTRARY, OWN_VIEW = "contrary", "own view"
 UNCERTAIN, RELIABLE = "unclear", "reliable"
 
 # As shares of the pool's typical reliability.

@@ -14,13 +14,16 @@ from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax._runtime.caches import keep_compiled_code
 from credal_jax.auditing import audit_plots, findings, rows
 from credal_jax.auditing.classifier import FEWEST_GROUPS, Probabilities, tempered
+from credal_jax.auditing.machine import MachineAudit, audit_machine
 from credal_jax.config import DEFAULT_ENCODER
 from credal_jax.data.given import as_table
+from credal_jax.data.machine_labels import machine_votes, with_machine_labels
 from credal_jax.data.names import listed
 from credal_jax.data.options import Classes, ReadOptions
 from credal_jax.data.predicted import as_logits, read_predicted
 from credal_jax.data.prediction_files import write_flat_csv
 from credal_jax.data.table import LABEL, VoteTable
+from credal_jax.decisions.units import evidence_units
 from credal_jax.encoders.encoder import embed
 from credal_jax.errors import CredalError, printable
 from credal_jax.report.builder import render
@@ -48,6 +51,19 @@ class Audit:
     def items(self) -> list[dict[str, Any]]:
         """A row for each item, in the data's order, as in `items.csv`."""
         return rows.item_rows(self._table, self._slots)
+
+    @functools.cached_property
+    def machine(self) -> dict[str, MachineAudit]:
+        """With `machine_label`, how the machine compares with the annotators on each slot."""
+        table = self._table
+        if not table._machine:
+            return {}
+        votes, machine = table.votes * ~table.exact[..., None], machine_votes(table)
+        units = evidence_units(table)
+        found = (
+            audit_machine(x, votes[:, i], machine[:, i], units) for i, x in enumerate(table.slots)
+        )
+        return {one.slot: one for one in found if one}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -86,7 +102,7 @@ class Audit:
                     lines.append(
                         f"{one.slot.name}, {len(verdicts):,} {what}. {parts.capitalize()}."
                     )
-        return lines
+        return lines + list(map(str, self.machine.values()))
 
     def _page(self) -> str:
         return render(
@@ -121,12 +137,13 @@ def audit(
         texts, and `text="none"` ignores those that it has.
       encoder: The hub id or folder of the frozen encoder. It is used only for texts.
       classes: As for `read_votes`.
-      **columns: Options of `read_votes`.
+      **columns: Options of `read_votes`. With `machine_label`, the machine is judged too.
 
     Returns:
       An `Audit`. For example, `audit("votes.csv").annotators[0]` is the least reliable annotator.
     """
-    table = as_table(data, ReadOptions.of(**columns), classes=classes, needs_text=False)
+    options = ReadOptions.of(**columns)
+    table = with_machine_labels(as_table(data, options, classes=classes, needs_text=False), options)
     slots = [index for index in range(len(table.slots)) if findings.can_be_audited(table, index)]
     if not slots:
         raise CredalError(

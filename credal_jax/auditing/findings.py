@@ -20,7 +20,7 @@ MISLABELLED, NOT_CHECKED = "likely mislabelled", "cannot be checked"
 
 # Careful votes are split if the leading class has less than this share: 3 of 5, but not 2 of 3.
 _SPLIT_BELOW = 0.65
-_SURE = 0.8
+_SURE, _VERY_LIKELY = 0.8, 0.9
 
 
 class SlotAudit(NamedTuple):
@@ -97,9 +97,11 @@ def _item_verdicts(
     most, total = careful.max(-1), careful.sum(-1)
     unsure = posterior.max(-1) < _SURE
     split = (total > 1.5) & ((most < _SPLIT_BELOW * total) | (unsure & (most < total)))
-    # Split votes are called mislabelled only if discounted annotators decided their majority.
+    # Split votes are mislabelled if discounted annotators decided them, or there is little doubt.
     overturned = ~(leading(careful) & top).any(-1)
-    mislabelled = (p_wrong > 0.5) & (top.sum(-1) == 1) & (~split | overturned)
+    mislabelled = (
+        (p_wrong > 0.5) & (top.sum(-1) == 1) & (~split | overturned | (p_wrong > _VERY_LIKELY))
+    )
     rules = {NOT_CHECKED: np.isnan(p_wrong), MISLABELLED: mislabelled, AMBIGUOUS: split}
     return np.select(list(rules.values()), list(rules), CLEAR)
 

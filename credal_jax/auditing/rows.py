@@ -14,6 +14,11 @@ Row = dict[str, Any]
 
 _LEAST_LEANING, _SIGNIFICANT = 0.03, 3.5
 _CAREFUL = (assessment.RELIABLE, assessment.UNCERTAIN, assessment.OWN_VIEW)
+_DETAILS = {
+    assessment.CONSTANT: "always gives the same class",
+    assessment.CONTRARY: "votes against the others",
+    assessment.OWN_VIEW: "is consistent, with another point of view",
+}
 
 
 def annotator_rows(audits: Sequence[SlotAudit]) -> list[Row]:
@@ -91,12 +96,13 @@ def _annotators(audit: SlotAudit) -> dict[str, Row]:
         leaning = (observed - expected) / total
         clear = np.abs(observed - expected) > _SIGNIFICANT * np.sqrt(variance + 1)
         clear &= np.abs(leaning) > _LEAST_LEANING
+        detail = _DETAILS.get(verdict, "")
         if verdict in _CAREFUL and clear.any():
             # Of two classes, the rarer is the one that people speak of.
             k = audit.counts.sum(0).argmin() if len(classes) == 2 else (leaning * clear).argmax()
             k = k if clear[k] else np.abs(leaning * clear).argmax()
-            verdict += (
-                f"; says '{classes[k]}' {'more' if leaning[k] > 0 else 'less'} often than others "
+            detail = (
+                f"says '{classes[k]}' {'more' if leaning[k] > 0 else 'less'} often than others "
                 f"({observed[k] / total:.0%} against {expected[k] / total:.0%})"
             )
         reliability, low, high = figures[a].tolist() if known else [None] * 3
@@ -106,6 +112,7 @@ def _annotators(audit: SlotAudit) -> dict[str, Row]:
             "reliability_low": low,
             "reliability_high": high,
             "verdict": verdict,
+            "detail": detail,
             "weight": round(float(found.weights[a]), 3),
             "leaning": {
                 name: round(x, 3) if known else None

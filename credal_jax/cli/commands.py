@@ -21,7 +21,7 @@ import credal_jax as cj
 from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax._runtime.progress import say
 from credal_jax.cli.flags import COLUMNS, HOSTS, READING, SETTINGS, parse_classes
-from credal_jax.config import DECIDING, ENCODING, Config
+from credal_jax.config import DECIDING, ENCODING, SENTENCE_ENCODER, Config
 from credal_jax.data import queue_files
 from credal_jax.data.benchmarks import is_benchmark
 from credal_jax.data.given import as_table
@@ -29,7 +29,7 @@ from credal_jax.data.names import listed
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.prediction_files import write_rows
 from credal_jax.data.scales import describe_scales, in_order
-from credal_jax.errors import CredalError, printable
+from credal_jax.errors import CredalError, printable, warn
 
 _LOADING = ("encoder", *DECIDING)  # The flags that `_load` takes.
 
@@ -105,18 +105,69 @@ def audit(*data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
 @command("DATA... --out=MODEL", *SETTINGS, *READING, *HOSTS)
 def fit(*data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
     """Train and calibrate a model."""
-    from credal_jax.model.storage import check_target
+    with _training(out, overwrite, flags) as save:
+        say(table := _read(data, flags))
+        save(cj.fit(table, **flags))
 
+
+@command("MODEL DATA... --out=MODEL", *SETTINGS, *READING, *HOSTS)
+def update(path: str, *data: str, out: str, overwrite: bool = False, **flags: Any) -> None:
+    """Fit a model again, with its settings and targets, on its old data and the new answers."""
+    with _training(out, overwrite, flags) as save:
+        model = cj.load(path, encoder=flags.pop("encoder", None))
+        save(model.update(_read(data, flags, remembered=model._options), **flags))
+
+
+@command("MODEL DATA... --out=FOLDER", "encoder", *COLUMNS)
+def monitor(
+    path: str, *data: str, out: str, sample: int = 0, overwrite: bool = False, **flags: Any
+) -> None:
+    """Test new items for drift, and queue their new topics."""
+    from credal_jax.model.monitoring import FILES, check_target
+
+    _protect_inputs(data, *(os.path.join(out, name) for name in FILES))
     check_target(Path(out), overwrite)
-    say(table := _read(data, flags))
-    progress = Path(f"{os.path.abspath(out)}.progress")
-    model = cj.fit(table, checkpoints=progress, **flags)
-    model.save(out, overwrite=overwrite)
-    for run in progress.glob("[0-9a-f]" * 16):
-        shutil.rmtree(run, ignore_errors=True)
-    with contextlib.suppress(OSError):
-        progress.rmdir()
-    say(f"Saved model {model.id} to {out}.")
+    seen = _load(path, flags).monitor(_source(data), **flags)
+    seen.save(out, sample=sample, overwrite=overwrite)
+    _show(seen)
+    say(f"Wrote {', '.join(FILES if sample else FILES[:-1])} to {out}.")
+
+
+@command("OLD NEW DATA...", "split", "encoder", *READING)
+def compare(
+    old: str, new: str, *data: str, report: str = "", overwrite: bool = False, **flags: Any
+) -> None:
+    """Compare two models on labelled rows that neither was fitted on."""
+    from credal_jax.report.page import check_report_target
+
+    _protect_inputs(data, report)
+    if report:
+        check_report_target(report, overwrite, "changes")
+    encoder = flags.pop("encoder", None)
+    models = cj.load(old, encoder=encoder), cj.load(new, encoder=encoder)
+    result = cj.compare(*models, _read(data, flags, remembered=models[1]._options), **flags)
+    if report:
+        result.save(report, overwrite=overwrite)
+        say(f"Wrote the report to {report}.")
+    _show(result)
+
+
+@command("MODEL TEXT [SECOND_TEXT...]", "encoder", *READING)
+def explain(path: str, *texts: str, data: str = "", **flags: Any) -> None:
+    """Show the words behind one prediction, and the most similar training texts."""
+    if len(texts) > 2:
+        raise CredalError("explain takes one text, or a pair. Put quotes around each.")
+    model = _load(path, flags)
+    table = _read((data,), flags, remembered=model._options) if data else None
+    _show(model.explain((texts[0], texts[1]) if texts[1:] else texts[0], table))
+
+
+@command("DATA...", "by", "width", "encoder", *READING)
+def shares(*data: str, model: str = "", **flags: Any) -> None:
+    """Estimate each class's share of a pile, from a sample of human labels and a predictor."""
+    encoder, classes = flags.pop("encoder", None), parse_classes(flags.pop("classes", ()))
+    predictor = cj.load(model, encoder=encoder) if model else None
+    _show(cj.class_shares(_source(data), predictor, classes=classes, **flags))
 
 
 @command("MODEL DATA... --out=FILE", "set", *_LOADING, *COLUMNS, *HOSTS)
@@ -283,8 +334,40 @@ def embed(*data: str, **flags: Any) -> None:
     if table.texts is None:
         raise CredalError(f"{data[0]} has features already, so there is nothing to embed.")
     keep_compiled_code()
-    Encoder.of(Config(**flags), flags).encode(table.texts)
+    config = Config(**flags)
+    Encoder.of(config, flags).encode(table.texts)
+    if "encoder" not in flags:  # The default preset's kernel head reads a second encoder.
+        second = dataclasses.replace(config, encoder=SENTENCE_ENCODER, states="pooled")
+        Encoder.of(second, flags).encode(table.texts, quiet=True)
     say(f"The features of {len(table)} texts are in {cache_root()}.")
+
+
+@contextlib.contextmanager
+def _training(out: str, overwrite: bool, flags: dict[str, Any]) -> Iterator[Callable[..., None]]:
+    """Has a fit keep its progress beside `out`. Yields a function that saves the model there."""
+    from credal_jax.model.storage import check_target, stated_targets
+
+    check_target(Path(out), overwrite)
+    replaced, flags["checkpoints"] = (
+        stated_targets(Path(out)),
+        Path(f"{os.path.abspath(out)}.progress"),
+    )
+
+    def save(model: "cj.Model") -> None:
+        model.save(out, overwrite=overwrite)
+        say(f"Saved model {model.id} to {out}.")
+        if any(getattr(model.config, name) != x for name, x in replaced.items()):
+            had = " ".join(f"--{name}={x:g}" for name, x in replaced.items())
+            warn(
+                f"The model that was replaced had {had}, and this one does not. "
+                "`calibrate` sets a target again, and `update` keeps them."
+            )
+
+    yield save
+    for run in flags["checkpoints"].glob("[0-9a-f]" * 16):
+        shutil.rmtree(run, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        flags["checkpoints"].rmdir()
 
 
 def _take(flags: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from absl import flags
 
-from credal_jax.config import PRESETS, Config
+from credal_jax.config import ERROR_TARGETS, PRESETS, Config
 from credal_jax.data.benchmarks import is_benchmark
 from credal_jax.data.options import ReadOptions
 from credal_jax.errors import CredalError
@@ -36,6 +36,10 @@ FLAGS: dict[str, tuple[type, str]] = {
     "report": (str, "Write the report to this HTML file."),
     "by": (str, "Also give figures for each value of this column, or field of meta."),
     "for": (str, "data: to label. review: for a second opinion. relabel: likely mislabelled."),
+    "sample": (int, "Also write this many random items to sample.csv, to be labelled."),
+    "data": (str, "The training data, in which to find the most similar texts."),
+    "model": (str, "A model to predict the pile with, in place of --predicted."),
+    "width": (float, "Say how many more labels make each interval this narrow. Default: 0.05."),
     "count": (int, "How many items to queue."),
     "label_config": (str, "Also write a Label Studio interface for the queue to this XML file."),
     "set": (tuple, "Correct a concept for every item: CONCEPT=CLASS. May be repeated."),
@@ -51,7 +55,7 @@ FLAGS: dict[str, tuple[type, str]] = {
     "processes": (int, "With --coordinator: how many processes there are."),
     "process": (int, "With --coordinator: this one's number, from 0."),
 }
-_PATHS = ("out", "json", "encoder", "report", "label_config", "corrections")
+_PATHS = ("out", "json", "encoder", "report", "label_config", "corrections", "data", "model")
 
 
 def describe(name: str) -> tuple[type, str]:
@@ -63,7 +67,7 @@ def describe(name: str) -> tuple[type, str]:
     text = field.metadata["help"]
     if kind is str and field.metadata.get("allowed"):
         text += f" One of {', '.join(field.metadata['allowed'])}."
-    if field.default and name not in ("max_error", "max_missed", "max_review"):
+    if field.default and name not in ERROR_TARGETS:
         others = (
             f" ({x.defaults[name]} for {n})" for n, x in PRESETS.items() if name in x.defaults
         )

@@ -13,7 +13,6 @@ import credal_jax
 from credal_jax._runtime.progress import say
 from credal_jax.cli import flags
 from credal_jax.cli.commands import COMMANDS
-from credal_jax.config import DECIDING
 from credal_jax.errors import CredalError, CredalWarning
 
 
@@ -67,8 +66,10 @@ def _print_help(name: str) -> None:
     run, usage, names = COMMANDS[name]
     print(f"Usage: credal-jax {name} {usage}\n\n{run.__doc__}\n")
     described = {flag: flags.describe(flag)[1] for flag in names}
-    if usage.startswith("MODEL"):  # A saved model's own values are the defaults.
-        described |= {f: described[f].partition(" Default")[0] for f in described if f in DECIDING}
+    if usage.startswith(("MODEL", "OLD")):  # A saved model's own values are the defaults.
+        described |= {
+            f: described[f].partition(" Default")[0] for f in described if f in flags.SETTINGS
+        }
         described["encoder"] = "Where the model's encoder folder is now, if it has moved."
     for flag, words in (described | {"flagfile": "Read more flags from this file."}).items():
         print(

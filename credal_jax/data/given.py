@@ -32,14 +32,14 @@ def as_table(
     classes: Declared | None = None,
     remembered: ReadOptions | None = None,
     votes: bool = True,
-    keep: str | None = None,
-    needs_text: bool = True,
+    **how: Any,
 ) -> VoteTable:
-    """Takes a table, a benchmark's name, anything that `read_votes` takes, or a list of these."""
+    """Takes a table, a benchmark's name, anything that `read_votes` takes, or a list of these.
+
+    The other arguments are those of `read_table`.
+    """
     options = options or ReadOptions()
-    read = functools.partial(
-        read_table, remembered=remembered, votes=votes, keep=keep, needs_text=needs_text
-    )
+    read = functools.partial(read_table, remembered=remembered, votes=votes, **how)
     if isinstance(data, list | tuple) and any(map(_is_whole, data)):
         parts = [as_table(part) if _is_whole(part) else read(part, options) for part in data]
         data = checked(join_tables(parts)) if votes else join_tables(parts)

@@ -180,6 +180,9 @@ def _complete(item: Item, later: Item, roles: Roles) -> None:
             f"each text its own id, or match rows by their texts with {flag('id', column)}."
         )
     item.split, item.group = item.split or later.split, item.group or later.group
+    if isinstance(item.meta, dict) and isinstance(later.meta, dict):
+        item.meta = later.meta | {name: x for name, x in item.meta.items() if not is_blank(x)}
+    item.meta = later.meta if item.meta is None else item.meta
     item.predicted = later.predicted if item.predicted is None else item.predicted
 
 

@@ -27,6 +27,9 @@ class ReadOptions:
     predicted: tuple[str, ...] = _option(
         "Your own model's probabilities: one column, or one per class as [CLASS=]COLUMN.", ()
     )
+    machine_label: tuple[str, ...] = _option(
+        "Columns of a machine's labels, as [CONCEPT=]COLUMN. They are never taken for votes.", ()
+    )
     id: str | None = _option("Column of item ids. Rows with the same id are one item.")
     group: str | None = _option("Column of group ids. A group is never divided between splits.")
     split_column: str | None = _option("Column that assigns rows to train, validation or test.")

@@ -4,29 +4,34 @@ import dataclasses
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax.data.columns import matching
-from credal_jax.data.names import column_key
+from credal_jax.data.formats import read_file
+from credal_jax.data.names import column_key, is_blank, listed
 from credal_jax.data.options import NONE, ReadOptions
 from credal_jax.data.prediction_files import Row, check_suffix, unguarded, was_csv, write_rows
 from credal_jax.data.raw import RawTable
 from credal_jax.data.table import LABEL, Slot
 from credal_jax.data.tools import FLAT_LABEL_STUDIO
-from credal_jax.errors import CredalError, printable
+from credal_jax.errors import CredalError, printable, warn
 
 # The column that marks a queue.
 QUEUED = "queued_for"
-RELABEL = "relabel"
+# What a queue may be for. The answers to a random sample, unlike the others, can calibrate.
+RELABEL, SAMPLE = "relabel", "sample"
+# The column that groups a queue's items, and the file beside the queue that labels each group.
+TOPIC, TOPICS_FILE = "topic", "topics.csv"
 SUFFIXES = (".csv", ".json", ".jsonl", ".parquet")
 
 # What the model said. None of it may be read back as a vote.
 _ADVICE = (
     *("rank", "reason", "doubt_about", "doubt_between", "predicted", "epistemic", "aleatoric"),
     *("votes_so_far", "consensus", "p_wrong", "similar", "similar_votes", "similar_texts"),
+    TOPIC,
 )
 
 # These keep Label Studio from finding its own syntax in a name. The joiner is invisible.
@@ -45,11 +50,16 @@ def write_queue(rows: Sequence[Row], slots: Sequence[Slot], path: str | os.PathL
         with replacing(Path(path).expanduser()) as draft:
             draft.write_text(json.dumps(_tasks(rows), indent=1), encoding="utf-8")
         return
+    write_rows(with_blanks(rows, slots), path)
+
+
+def with_blanks(rows: Iterable[Row], slots: Sequence[Slot]) -> list[Row]:
+    """Adds an empty field for each slot, right after what a person reads."""
     blanks: dict[str, object] = {LABEL: None} if slots[0].name == LABEL else {}
     if concepts := {slot.name: None for slot in slots if slot.name != LABEL}:
         blanks["concepts"] = concepts
     first = ("id", "text", "text_pair")
-    write_rows(({**{k: r[k] for k in first if k in r}, **blanks, **r} for r in rows), path)
+    return [{**{k: row[k] for k in first if k in row}, **blanks, **row} for row in rows]
 
 
 def _tasks(rows: Sequence[Row]) -> list[Row]:
@@ -99,6 +109,31 @@ def is_queue(table: RawTable) -> bool:
             "answers. Export it from Label Studio as JSON, not as CSV or JSON-MIN."
         )
     return QUEUED in table.columns
+
+
+def with_topic_labels(table: RawTable, options: ReadOptions) -> RawTable:
+    """Gives each row that has no label the one that was typed beside its topic."""
+    if TOPIC in table.answers or not any(table.columns.get(TOPIC, ())):
+        return table
+    if not (file := Path(table.name).with_name(TOPICS_FILE)).is_file():
+        warn(f"{table.name}: there is no {TOPICS_FILE} beside it, so only its own labels are read.")
+        return table
+    (topics,) = read_file(file, str(file), ReadOptions(encoding=options.encoding))
+    if not {TOPIC, LABEL} <= topics.columns.keys():
+        raise CredalError(f"{file} must keep its columns {TOPIC!r} and {LABEL!r}.")
+    labels = dict(zip(topics.columns[TOPIC], topics.columns[LABEL], strict=True))
+    if unknown := set(table.filled(TOPIC)) - labels.keys():
+        raise CredalError(
+            f"{table.name} has the topic {listed(sorted(unknown), 3)}, and {file} does not. Leave "
+            f"the topics' names as they are, and type each one's class under {LABEL!r}."
+        )
+    if LABEL not in table.columns:
+        if topics.filled(LABEL):
+            raise CredalError(f"{file}: this model has no label. Answer in {table.name} itself.")
+        return table
+    cells = zip(table.columns[LABEL], table.columns[TOPIC], strict=True)
+    filled = [labels.get(topic, own) if is_blank(own) else own for own, topic in cells]
+    return dataclasses.replace(table, columns=table.columns | {LABEL: filled})
 
 
 def without_advice(table: RawTable) -> RawTable:

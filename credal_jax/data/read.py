@@ -18,7 +18,15 @@ from credal_jax.data.joining import join_tables
 from credal_jax.data.long_table import VoteCollector, name_file_annotators
 from credal_jax.data.names import class_key, column_key, flag, is_blank, listed, quoted
 from credal_jax.data.options import NONE, Classes, ReadOptions
-from credal_jax.data.queue_files import QUEUED, RELABEL, is_queue, queue_options, without_advice
+from credal_jax.data.queue_files import (
+    QUEUED,
+    RELABEL,
+    SAMPLE,
+    is_queue,
+    queue_options,
+    with_topic_labels,
+    without_advice,
+)
 from credal_jax.data.raw import Cell, RawTable
 from credal_jax.data.roles import Roles, decide_roles, resolved_options, unused_columns
 from credal_jax.data.sources import read_raw
@@ -44,9 +52,9 @@ def read_votes(
         its class (None drops those votes). A plain list is for the label.
       **columns: For columns with other names. `text`, `text_pair`, `id`, `group`,
         `split_column`, `annotator`, `vote_count` and `slot_column` each name a column. `label`,
-        `concepts`, `counts`, `shares`, `multi_label`, `features`, `predicted` and `meta` name one
-        or several, or a pattern such as `"label_*"`. `separator`, `sheet`, `delimiter` and
-        `encoding` describe the file. They mean what the flags of `credal-jax inspect` do.
+        `concepts`, `counts`, `shares`, `multi_label`, `features`, `predicted`, `machine_label` and
+        `meta` name one or several, or a pattern such as `"label_*"`. `separator`, `sheet`,
+        `delimiter` and `encoding` describe the file. They are the flags of `credal-jax inspect`.
 
     Returns:
       A `VoteTable`, whose `votes` has the shape (items, slots, classes).
@@ -84,6 +92,7 @@ def read_table(
     title: str | None = None,
     keep: str | None = None,
     needs_text: bool = True,
+    partly_labelled: bool = False,
 ) -> VoteTable:
     """Reads a vote table. Work queues are read apart, and then joined to the other files.
 
@@ -96,24 +105,33 @@ def read_table(
       title: What to call the source in notes and errors.
       keep: A column that goes into `meta` whatever the options say, where there is one.
       needs_text: False allows any rows to have neither texts nor features.
+      partly_labelled: Whether some files may have no votes, as they may beside a machine's labels.
     """
     remembered, parts = remembered or ReadOptions(), []
     raw = [dataclasses.replace(t, name=title or t.name) for t in read_raw(source, options)]
     raw = [prepared(table, options, remembered) for table in raw]
+    partly_labelled |= bool(options.machine_label or remembered.machine_label)
     if files := [table for table in raw if not is_queue(table)]:
         all_roles = decide_roles(
-            files, options, remembered, votes=votes, needs_text=needs_text, keep=keep
+            files,
+            options,
+            remembered,
+            votes=votes,
+            needs_text=needs_text,
+            keep=keep,
+            partly_labelled=partly_labelled,
         )
-        table = _vote_table(files, all_roles, votes, classes)
+        table = _vote_table(files, all_roles, votes, classes, partly_labelled)
         parts.append(dataclasses.replace(table, options=resolved_options(options, all_roles)))
     for queue in filter(is_queue, raw):
-        relabels, queue = RELABEL in queue.columns[QUEUED], without_advice(queue)
+        purposes, queue = queue.columns[QUEUED], without_advice(with_topic_labels(queue, options))
         own = queue_options(queue, options)
         all_roles = decide_roles([queue], own, ReadOptions(), votes=votes, keep=keep)
         table = _vote_table([queue], all_roles, votes, classes)
         answered = f"  {table.annotated.any(-1).sum()} of its {len(table)} items have answers"
         notes = (*table.notes, answered) if votes else table.notes
-        marks: dict[str, Any] = {"_queued": [votes] * len(table), "_relabels": relabels}
+        biased = votes and any(purpose != SAMPLE for purpose in purposes)
+        marks: dict[str, Any] = {"_queued": [biased] * len(table), "_relabels": RELABEL in purposes}
         parts.append(dataclasses.replace(table, notes=notes, options=options, **marks))
     if classes:
         parts[0] = declare_classes(parts[0], classes)
@@ -129,7 +147,11 @@ def prepared(table: RawTable, *options: ReadOptions) -> RawTable:
 
 
 def _vote_table(
-    tables: list[RawTable], all_roles: list[Roles], with_votes: bool, classes: Declared | None
+    tables: list[RawTable],
+    all_roles: list[Roles],
+    with_votes: bool,
+    classes: Declared | None,
+    partly_labelled: bool = False,
 ) -> VoteTable:
     pairs = list(zip(tables, all_roles, strict=True))
     items, votes = ItemCollector(skip_other_splits=with_votes), VoteCollector()
@@ -147,7 +169,7 @@ def _vote_table(
     n_answers = [votes.add_table(*pair, rows) for pair, rows in zip(pairs, indices, strict=True)]
     for table, rows, count in zip(tables, indices, n_answers, strict=True):
         is_trained_on = (row >= 0 and items.items[row].split != "test" for row in rows)
-        if any(n_answers) and not count and any(is_trained_on):
+        if any(n_answers) and not (count or partly_labelled) and any(is_trained_on):
             raise CredalError(
                 f"{table.name} gives no votes, though other files do. Name its label with --label, "
                 f"or leave it out. It has {with_samples(table, table.columns)}."

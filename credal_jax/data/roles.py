@@ -74,6 +74,7 @@ def decide_roles(
     votes: bool,
     needs_text: bool = True,
     keep: str | None = None,
+    partly_labelled: bool = False,
 ) -> list[Roles]:
     """Gives each column its role. The arguments are those of `read_table`."""
     all_roles = [Roles(_options_for(table, tables, given, remembered)) for table in tables]
@@ -85,9 +86,11 @@ def decide_roles(
         order = order if len(order) > 1 and "*" not in "".join(order) else roles.features
         kept = matching(table, keep) if keep else []
         meta = [*required(table, roles.options.meta, "meta"), *kept] or matching(table, "meta")
-        roles.meta = tuple(dict.fromkeys(meta))
+        machine = [entry.rpartition("=")[2] for entry in roles.options.machine_label]
+        machine = required(table, machine if votes else (), "machine_label")
+        roles.meta = tuple(dict.fromkeys([*meta, *machine]))
     if votes:
-        _assign_votes(pairs)
+        _assign_votes(pairs, partly_labelled)
     for table, roles in pairs:
         refuse_duplicates(table, roles.used())
     return all_roles
@@ -108,6 +111,8 @@ def resolved_options(given: ReadOptions, all_roles: Sequence[Roles]) -> ReadOpti
         features=first.features,
         label=given.label or (() if given.counts or given.shares else label),
         multi_label=given.multi_label or first.options.multi_label,
+        machine_label=given.machine_label
+        or max((x.options.machine_label for x in all_roles), key=len),
     )
 
 
@@ -173,7 +178,7 @@ def _options_for(
             chosen[name] = found if isinstance(value, tuple) and name != "features" else value
     for name, value in given.given().items():
         chosen[name] = _rejoined(table, value) if isinstance(value, tuple) else value
-        if name in (*_LABELS, "concepts", "predicted"):  # A test file may lack what others have.
+        if name in (*_LABELS, "concepts", "predicted", "machine_label"):  # A file may lack these.
             elsewhere = {x for x in chosen[name] if any(has(other, x, name) for other in tables)}
             found = tuple(x for x in chosen[name] if has(table, x, name) or x not in elsewhere)
             chosen[name] = found or ((NONE,) if name == "label" else ())
@@ -305,7 +310,7 @@ def _check_text(table: RawTable, roles: Roles, votes: bool, needs_text: bool) ->
         )
 
 
-def _assign_votes(pairs: list[tuple[RawTable, Roles]]) -> None:
+def _assign_votes(pairs: list[tuple[RawTable, Roles]], partly_labelled: bool) -> None:
     """Finds the slots by options and names. Failing those, a sole remaining column is the label."""
     for table, roles in pairs:
         options, free = roles.options, _free_columns(table, roles.options)
@@ -327,11 +332,12 @@ def _assign_votes(pairs: list[tuple[RawTable, Roles]]) -> None:
             left_unused.update(_remaining_columns(table, roles))
         elif remaining := _remaining_columns(table, roles):
             unlabelled.append((table, roles, remaining))
+    others_have_votes = any(roles.slots for _, roles in pairs)
     for table, roles, remaining in unlabelled:
         common = [x for x in remaining.keys() - left_unused if all(x in y for *_, y in unlabelled)]
-        if len(common) == 1:
+        if len(common) == 1 and not (partly_labelled and others_have_votes):
             roles.slots = [SlotColumns(LABEL, tuple(remaining[common[0]]))]
-        elif table.split != "test":
+        elif table.split != "test" and not (partly_labelled and others_have_votes):
             raise unclear_label(table, [name for names in remaining.values() for name in names])
     for table, roles in pairs:
         roles.slots = [with_voters(table, x, roles.annotator, roles.options) for x in roles.slots]

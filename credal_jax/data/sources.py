@@ -64,6 +64,8 @@ def find_files(names: Iterable[str | os.PathLike[str]]) -> tuple[dict[Path, str]
         if os.path.isdir(path) and not _is_saved_dataset(path):
             if not (inside := list(filter(is_data_file, sorted(path.iterdir())))):
                 raise CredalError(f"The folder {path} holds no CSV, JSON, Parquet or xlsx file.")
+            if (path / "monitor.html").is_file():  # Its other files only describe these two.
+                inside = [file for file in inside if file.stem in ("items", "sample")]
             files |= {file.resolve(): file for file in inside}
         elif os.path.exists(path):
             files[path.resolve()] = path

@@ -19,7 +19,7 @@ BINARY = ("no", "yes")
 
 BY_ITEM = (
     *("ids", "texts", "features", "groups", "splits", "meta", "annotators"),
-    *("_queued", "_predicted"),
+    *("_queued", "_predicted", "_machine"),
 )
 
 _LITERALS = {
@@ -129,6 +129,8 @@ class VoteTable:
     _queued: Sequence[bool] | None = None
     # What the user's own model predicted for each item, as it was written.
     _predicted: Sequence[Any] | None = None
+    # For each item and slot, the shares of the classes that a machine answered.
+    _machine: Sequence[Mapping[str, Mapping[str, float]]] | None = None
     # Whether it is a queue whose answers replace single labels, when it is joined to them.
     _relabels: bool = False
     # "int", "bool", "float" or "str". Every class of the label converts to this type.

@@ -91,17 +91,20 @@ class Outcomes(NamedTuple):
 class CalibrationSet(NamedTuple):
     """Held-out rows' scores and outcomes, without their texts, so that they can be used again.
 
-    `assumption` is a sentence that every promise from these rows must carry, or empty.
+    `assumption` is a sentence that every promise from these rows must carry, or empty. `sketches`
+    are the rows' vectors in short, with which the drift test compares new rows.
     """
 
     scores: RowScores
     outcomes: Outcomes
     bounds: Sequence[BoundSample] = ()
     assumption: str = ""
+    sketches: Float[np.ndarray, "items width"] | None = None
 
     def take(self, rows: Bool[np.ndarray, " items"]) -> "CalibrationSet":
-        scores, outcomes = jax.tree.map(operator.itemgetter(rows), (self.scores, self.outcomes))
-        return self._replace(scores=scores, outcomes=outcomes)
+        by_item = self.scores, self.outcomes, self.sketches
+        scores, outcomes, sketches = jax.tree.map(operator.itemgetter(rows), by_item)
+        return self._replace(scores=scores, outcomes=outcomes, sketches=sketches)
 
 
 def row_errors(task: Task, tolerance: float, rows: CalibrationSet) -> Float[np.ndarray, " items"]:
@@ -161,7 +164,10 @@ def fit_policy(
     if critical:
         rule, promises = _fit_critical_rule(rows, list(critical), config.coverage, targets)
         excluded = excluded | rule.holds_back(scores)
-    accept = AcceptRule(config.risk_cap, *thresholds)
+    accept, uncalibrated = AcceptRule(config.risk_cap, *thresholds), list[int]()
+    if targets.max_error < 1 and task.has_label:
+        uncalibrated = np.flatnonzero(~outcomes.plurality[:, 0, : task.classes[0]].any(0)).tolist()
+        excluded = excluded | np.isin(scores.choices[:, 0], uncalibrated)
     if min(targets[:3]) < 1:
         risk = row_risk(task, curve, config.tolerance, scores)
         accept, more = fit_accept_rule(
@@ -179,6 +185,7 @@ def fit_policy(
         tolerance=config.tolerance,
         accept=accept,
         critical=rule,
+        uncalibrated=uncalibrated,
         held_back=REVIEW if scores.aleatoric.any() else DATA,
         promises=[promise._replace(**caveats) for promise in promises],  # type: ignore[arg-type]
     )

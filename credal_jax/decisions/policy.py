@@ -79,6 +79,8 @@ class Policy:
       tolerance: How far off on an ordered scale still counts as right.
       accept: Which rows are trusted.
       critical: Which of those are held back all the same.
+      uncalibrated: Classes of the label that are never trusted, since an error target is set and
+        no calibration row is of them.
       held_back: Without `reducible`, the action of an untrusted row whose scores are both low.
       promises: How each error target fared.
     """
@@ -93,6 +95,7 @@ class Policy:
     critical: CriticalClassRule | None
     held_back: int
     promises: Sequence[Promise]
+    uncalibrated: Sequence[int] = ()
 
 
 class Decisions(NamedTuple):
@@ -118,6 +121,9 @@ def decide(task: Task, policy: Policy, rows: RowScores) -> Decisions:
         held = policy.critical.holds_back(rows)
         trusted &= ~held
         fallback = xp.where(held & policy.critical.in_doubt(rows), DATA, fallback)
+    if policy.uncalibrated:
+        unproven = (rows.choices[:, :1] == np.array([policy.uncalibrated])).any(-1)
+        trusted, cause = trusted & ~unproven, xp.where(unproven & trusted, DATA, cause)
     action = xp.where(trusted, TRUST, xp.where(cause == TRUST, fallback, cause))
 
     count = task.classes[0]

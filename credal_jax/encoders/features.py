@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
+
 import numpy as np
 from jaxtyping import Float, Int, Real
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,6 +138,7 @@ class Details(NamedTuple):
       cautions: Warnings about these figures.
       notes: Warnings about the model's fit.
       vectors: The model's own vectors for the items at `unfamiliar`.
+      explain: `Model.explain`, if the model can explain a text.
     """
 
     table: VoteTable
@@ -153,6 +154,7 @@ class Details(NamedTuple):
     cautions: Sequence[str] = ()
     notes: Sequence[str] = ()
     vectors: Float[np.ndarray, "unfamiliar width"] | None = None
+    explain: Callable[..., Any] | None = None
 
     @property
     def trusted(self) -> PerItem:

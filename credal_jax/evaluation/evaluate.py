@@ -185,7 +185,7 @@ def _sections(
         "slices": {
             value: measures.subset_measures(details, inside)
             | measures.trust_measures(details, inside)
-            for value, inside in (_slices(details.table.meta, by) if by else {}).items()
+            for value, inside in (slices(details.table.meta, by) if by else {}).items()
         },
     }
 
@@ -206,7 +206,7 @@ def _ambiguity_bins(label: SlotEval, edges: Sequence[float] | None) -> Subsets:
     }
 
 
-def _slices(meta: Sequence[object], by: str) -> Subsets:
+def slices(meta: Sequence[object], by: str) -> Subsets:
     """Divides the items by a field of their meta, commonest first. The rarest share one slice."""
     fields = [entry if isinstance(entry, Mapping) else {"meta": entry} for entry in meta]
     names = dict.fromkeys(name for entry in fields for name in entry if entry[name] is not None)

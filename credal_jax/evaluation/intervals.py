@@ -72,6 +72,29 @@ class Distance:
         return self.measure(rows)
 
 
+def paired_difference(first: Rate, second: Rate, units: Int[np.ndarray, " items"]) -> Figure:
+    """Returns the second rate less the first, on the same items, with a cluster-robust interval.
+
+    As in Agresti and Min's interval, the variance allows for one more item on which they differ.
+    """
+    values, influence, variance = [], np.zeros(len(units)), 0.0
+    for sign, rate in ((-1, first), (1, second)):
+        if not (trials := rate.trials.sum()):
+            return Figure(None, reason=rate.reason)
+        values.append(rate.events.sum() / trials)
+        influence += sign * (rate.events - values[-1] * rate.trials) / trials
+        variance += 0.5 / trials**2
+    counted = first.trials + second.trials > 0
+    freedom = max(len(np.unique(units[counted])) - 1, 1)
+    margin = stats.t.ppf(0.975, freedom) * np.sqrt(
+        variance + np.sum(np.bincount(units, influence) ** 2)
+    )
+    value = float(values[1] - values[0])
+    return Figure(
+        value, float(max(value - margin, -1)), float(min(value + margin, 1)), int(counted.sum())
+    )
+
+
 def fisher_interval(correlation: float, count: float) -> tuple[float, float] | tuple[None, None]:
     """Returns Fisher's z interval for `count` independent observations."""
     if count <= 3:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import io
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -175,22 +175,26 @@ class Evaluation:
         )
 
     def __repr__(self) -> str:
-        text = io.StringIO()
-        plain: dict[str, Any] = {"markup": False, "emoji": False, "color_system": None}
-        console = Console(file=text, width=200, force_jupyter=False, **plain)
-        console.print(
+        first = (
             f"{self.items} items ({self.split}) in {self.groups} groups; {self.ties} have tied "
             "votes. H is the entropy of an item's votes. Brackets are 95% intervals."
         )
-        for note in filter(None, self._remarks):
-            console.print(printable(note), soft_wrap=True)
-        for headings, *rows in (overall_table(self), *tables(self)):
-            table = Table(*headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
-            for row in rows:
-                table.add_row(*map(printable, row))
-            console.print(table)
-        lines = (line.rstrip() for line in printable(text.getvalue()).splitlines())
-        return "\n".join(lines).replace("\n\n\n", "\n\n").rstrip()
+        shown = plain_tables([overall_table(self), *tables(self)])
+        return printable("\n".join([first, *filter(None, self._remarks), shown]))
+
+
+def plain_tables(tables: Iterable[Sequence[Sequence[str]]]) -> str:
+    """Lays out tables for a terminal. Each one's first row holds its headings."""
+    text = io.StringIO()
+    plain: dict[str, Any] = {"markup": False, "emoji": False, "color_system": None}
+    console = Console(file=text, width=200, force_jupyter=False, **plain)
+    for headings, *rows in tables:
+        table = Table(*headings, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+        for row in rows:
+            table.add_row(*map(printable, row))
+        console.print(table)
+    lines = (line.rstrip() for line in text.getvalue().splitlines())
+    return "\n".join(lines).replace("\n\n\n", "\n\n").rstrip()
 
 
 def target_checks(result: Evaluation) -> dict[str, bool]:

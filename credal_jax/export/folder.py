@@ -39,7 +39,7 @@ def check_export(model: Model, folder: Path, kind: str, bits: int, overwrite: bo
             f"A StableHLO export made here would need {jax.device_count()} devices to run. "
             "Export on one device, as with JAX_PLATFORMS=cpu."
         )
-    if "predicted" in contents.preset.views:
+    if contents.preset.wraps_a_model:
         raise CredalError("An external model needs your own model's predictions. Use `predict`.")
     if contents.encoder and contents.encoder.spec.pair_pooling:
         raise CredalError(

@@ -81,7 +81,7 @@ def calibrated_in_8_bits(model: Model, data: object, **settings: Any) -> Model:
 
 
 class _Quantised(Model):
-    def _calibration_scores(self, table: VoteTable) -> tuple[Scores, Flags]:
+    def _calibration_scores(self, table: VoteTable) -> tuple[Scores, Flags, None]:
         contents = self._contents
         if not contents.encoder or table.features is not None:
             raise CredalError("--bits=8 quantises the encoder, so it needs texts, not features.")
@@ -93,7 +93,7 @@ class _Quantised(Model):
 
         session = onnxruntime.InferenceSession(to_onnx(fields, signature(contents), quantise=True))
         scores = Scores._make(map(run_sorted(session, texts).get, Scores._fields))
-        return scores, [text.flags for text in texts]
+        return scores, [text.flags for text in texts], None
 
 
 def _declared(name: str, array: jax.ShapeDtypeStruct) -> onnx.ValueInfoProto:

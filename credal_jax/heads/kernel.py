@@ -49,6 +49,7 @@ class KernelRidge:
         train: RowSource,
         shares: Float[np.ndarray, "rows columns"],
         groups: Int[np.ndarray, " rows"],
+        importance: Float[np.ndarray, " rows"] | None = None,
     ) -> tuple[
         dict[str, PyTree], Float[np.ndarray, "_left_out columns"], Float[np.ndarray, " _left_out"]
     ]:
@@ -58,13 +59,14 @@ class KernelRidge:
           train: The training items' vectors.
           shares: Their targets.
           groups: Numbers the groups that are to be left out; -1 for the other rows.
-
+          importance: Each row's weight in the squared error. By default 1.
         Returns:
           The variables, in which `rows` holds each anchor's position in `train` or -1 for padding;
           and the shares and the variance of the rows that were left out.
         """
         rows = balanced_sample(np.random.default_rng(0), shares, self.capacity)
-        anchors, prior = train[rows], shares.mean(0)
+        importance = np.ones(len(shares)) if importance is None else importance
+        anchors, prior = train[rows], np.average(shares, 0, importance + 1e-12)
         centre = anchors.mean(0)
         scale = np.sqrt(self.sharpness / max(2 * anchors.var(0).sum(), 1e-12))
         anchors = ((anchors - centre) * scale).astype(np.float16)
@@ -79,8 +81,9 @@ class KernelRidge:
         for start in range(0, len(train), _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
             features = kernel(part) @ whitening
+            features *= (root_weights := np.sqrt(importance[part, None]))
             gram += features.T @ features
-            moments += features.T @ (shares[part] - prior)
+            moments += features.T @ (root_weights * (shares[part] - prior))
         root = _inverse_root(gram)
         weights = whitening @ (root @ (root.T @ moments))
         explained = (1 + 1e-9) * identity - self.penalty * (root @ root.T)
@@ -92,9 +95,10 @@ class KernelRidge:
         order = np.argsort(groups[left_out], kind="stable")
         for group in np.split(order, np.flatnonzero(np.diff(groups[left_out][order])) + 1):
             # Leaving out a group turns its residuals r into (I - H)^-1 r, for its hat matrix H.
-            inflation = np.linalg.inv(np.eye(len(group)) - leverage[group] @ leverage[group].T)
+            hat = leverage[group] @ leverage[group].T
+            inflation = np.linalg.inv(np.eye(len(group)) - hat * importance[left_out[group]])
             residuals[group] = inflation @ residuals[group]
-            variance[group] += self.penalty * (np.diag(inflation) - 1)
+            variance[group] += self.penalty * np.diag(inflation @ hat)
 
         # Padded to a power of two, so that fits of similar size share their compiled code.
         padding = 0, max(128, 1 << (len(rows) - 1).bit_length()) - len(rows)

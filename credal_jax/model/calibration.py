@@ -20,6 +20,7 @@ from credal_jax.presets import Preset
 
 # A class with fewer than this many times the least number of rows gets a very noisy threshold.
 _COMFORTABLE = 3
+_ROWS_PER_CLASS = 10
 
 
 def calibrated_policy(
@@ -42,6 +43,13 @@ def calibrated_policy(
     for promise in policy.promises:
         if not promise.met:
             warn(str(promise))
+    if names := [slots[0].classes[k] for k in policy.uncalibrated]:
+        warn(
+            f"No randomly drawn held-out row is of {listed(names)}, so --max_error cannot cover "
+            f"{'them' if names[1:] else 'it'}, and no such prediction is trusted. About "
+            f"{_ROWS_PER_CLASS * preset.classes[0]:,} labels on a random sample of today's items "
+            "would mend that, if the classes are about equally common. See `monitor --sample`."
+        )
     return policy
 
 

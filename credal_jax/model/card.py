@@ -65,7 +65,7 @@ def _marked(text: str) -> str:
 def _description(contents: Contents, repo_id: str, evaluation: "Evaluation | None") -> str:
     from credal_jax.evaluation.result import TITLES
 
-    takes_texts = contents.encoder and "predicted" not in contents.preset.views
+    takes_texts = contents.encoder and not contents.preset.wraps_a_model
     figures, cautions = "It was not evaluated on a test set for this card.", [*contents.notes]
     if evaluation:
         known = {name: x for name in _FIGURES if (x := evaluation.figures.get(name)) and x.n}
@@ -101,7 +101,7 @@ def _disclosures(contents: Contents) -> list[str]:
         ids if contents.indexed_ids else "They hold none of the training items' ids.",
         "They hold a hash of each training and calibration item. Anyone who has an item, or can "
         "guess it, can check whether it was used.",
-        "They can hold a vector for each training item, which tells roughly what the item is "
+        "They can hold a vector for each of those items, which tells roughly what the item is "
         "about. Trained weights may also retain details of the data.",
         "They hold the calibration items' scores and voting outcomes, the names of the classes, "
         "and the names of the data's columns.",

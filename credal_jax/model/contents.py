@@ -25,10 +25,12 @@ class Contents:
     """`encoder` is None for given features, and `id` until the model has been saved and loaded.
 
     The three `_on` arrays are hashes of items, by which rows that the model has seen are known.
-    `indexed_ids` name the training items that `Scores.nearest` points to.
+    `machine_labelled` are those of `trained_on` that no person had labelled. `given` names the
+    settings that the user chose. `indexed_ids` name the items that `Scores.nearest` points to.
     """
 
     config: Config
+    given: tuple[str, ...]
     preset: Preset
     state: State
     slots: tuple[Slot, ...]
@@ -37,6 +39,7 @@ class Contents:
     calibration: CalibrationSet
     policy: Policy
     trained_on: UInt64[np.ndarray, " train"]
+    machine_labelled: UInt64[np.ndarray, " _machine"]
     tuned_on: UInt64[np.ndarray, " tuning"]
     calibrated_on: UInt64[np.ndarray, " calibration"]
     indexed_ids: Sequence[str]
@@ -55,6 +58,13 @@ class Contents:
         hashes = np.array([item_hashes(table, exact=exact) for exact in (False, True)])
         parts = self.trained_on, self.tuned_on, self.calibrated_on
         return tuple(np.asarray(np.isin(hashes, part).any(0)) for part in parts)
+
+    def learnt_votes_of(self, table: VoteTable) -> Bool[np.ndarray, " items"]:
+        """Marks the items on which people's votes trained the model."""
+        trained = self.has_seen(table)[0]
+        if self.machine_labelled.size:
+            trained &= ~np.isin(item_hashes(table), self.machine_labelled)
+        return trained
 
 
 def stored_ids(table: VoteTable, rows: Indices) -> list[str]:

@@ -21,7 +21,7 @@ _LITTLE_TRUSTED = 0.25
 def weaknesses(fitted: Fitted, train: VoteTable) -> Iterator[str]:
     """Yields a sentence for each weakness of a fit, and warns of those that are not ordinary."""
     preset, state, scores, _ = fitted
-    names, learns = np.array([slot.name for slot in train.slots]), "predicted" not in preset.views
+    names, learns = np.array([slot.name for slot in train.slots]), not preset.wraps_a_model
     if len(train) < _FEW_ROWS and not train._is_bare:
         yield f"There are only {len(train)} training rows, so every score is rough."
     if single := listed(names[~state.supervised].tolist()):

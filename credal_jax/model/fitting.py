@@ -5,7 +5,7 @@ import hashlib
 import json
 import operator
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import jax
@@ -21,7 +21,9 @@ from credal_jax._runtime.threads import run_in_threads
 from credal_jax.auditing.weighting import Weighting
 from credal_jax.config import DECIDING, Config
 from credal_jax.data.given import as_table
+from credal_jax.data.machine_labels import machine_votes, with_machine_labels
 from credal_jax.data.names import listed
+from credal_jax.data.options import ReadOptions
 from credal_jax.data.scales import in_order
 from credal_jax.data.table import LABEL, VoteTable, regroup_classes
 from credal_jax.decisions.calibrators import CalibrationSet, Outcomes
@@ -32,8 +34,11 @@ from credal_jax.model.calibration import calibrated_policy, critical_classes
 from credal_jax.model.contents import Contents, stored_ids
 from credal_jax.model.description import summary, weaknesses
 from credal_jax.model.model import Model
-from credal_jax.presets.base import Encoded
+from credal_jax.presets.base import Encoded, Preset
 from credal_jax.presets.cross_fitting import Fitted, cross_fit
+from credal_jax.training.loop import TrainData
+from credal_jax.training.machine_targets import MachineTargets
+from credal_jax.training.scaler import MeanTokens
 from credal_jax.training.splits import Splits
 from credal_jax.training.stages import Targets, TrainingRun, targets_of
 
@@ -60,8 +65,8 @@ def fit(
       encoder: The hub id or folder of the encoder, in place of the preset's own. Not used if the
         data has `features`.
       checkpoints: A folder to keep progress in. A killed fit that is run again resumes from it.
-      **settings: Any other field of `Config`, such as `coverage=0.95` or `bottleneck="strict"`.
-
+      **settings: Any other field of `Config`, such as `coverage=0.95` or `bottleneck="strict"`;
+        or `machine_label`, the column of a machine's labels, which train where no person voted.
     Returns:
       The model. For example, `fit("votes.csv", max_error=0.05).predict(["Cold soup."])`.
     """
@@ -93,12 +98,14 @@ def fit_seeds(
         raise CredalError("Give the seeds as a list, such as seeds=[0, 1, 2].")
     if encoder is not None:
         settings["encoder"] = os.fspath(encoder)
+    machine = ReadOptions.of(machine_label=settings.pop("machine_label", None))
     configs = [Config.of(preset, seed=seed, **settings) for seed in seeds]
     config, kind = configs[0], presets.BY_NAME[preset]
     keep_compiled_code()
 
     # Choose the rows. Copies of an item count once, and related items stay in one split.
-    every_row = _learnable(in_order(_learnable(as_table(data)), config.ordered))
+    every_row = with_machine_labels(as_table(data, machine), machine)
+    every_row = _learnable(in_order(_learnable(every_row), config.ordered))
     every_row = with_units_as_groups(in_order(kind.learnable(every_row), config.ordered))
     copies = Copies.of(every_row)
     table = copies.merged(every_row)
@@ -109,8 +116,10 @@ def fit_seeds(
     hosts.check_same(f"{job} {configs} {checkpoints is None}", "data, settings and version")
 
     # Encode them, once for all seeds.
-    start = structure.encode(config, settings, table, splits)
+    start = structure.encode(config, settings, _as_trained(table, splits), splits)
     views = start.preset.training_data(start.features, splits, config.batch_size)
+    if table._machine:
+        targets_for = _with_machine_targets(targets_for, table, splits, start.preset, views)
     outcomes = Outcomes.of(start.preset, every_row, copies)
     configs = [dataclasses.replace(each, **start.settings) for each in configs]
     in_turn = len(configs) == 1 or start.pretrained is not None  # An encoder fills the device.
@@ -135,13 +144,14 @@ def fit_seeds(
     with progress("Fitting seeds", len(configs), show=len(configs) > 1) as advance:
         fits = list(map(train, configs)) if in_turn else run_in_threads(train, configs)
     return [
-        _calibrated(config, fitted, start, table, splits, outcomes)
+        _calibrated(config, tuple(settings), fitted, start, table, splits, outcomes)
         for config, fitted in zip(configs, fits, strict=True)
     ]
 
 
 def _calibrated(
     config: Config,
+    given: tuple[str, ...],
     fitted: Fitted,
     start: Encoded,
     table: VoteTable,
@@ -157,13 +167,15 @@ def _calibrated(
         outcomes=jax.tree.map(operator.itemgetter(held_out), outcomes),
         bounds=preset.bound_samples(fitted.scores, table.take(held_out)),
         assumption=start.assumption,
+        sketches=preset.sketches(fitted.state, start.features.take(held_out)),
     ).take(fitted.calibrating)
-    notes = (*start.notes, *weaknesses(fitted, table.take(splits.train)))
+    notes = (*start.notes, *weaknesses(fitted, _as_trained(table, splits).take(splits.train)))
     encoder = start.encoder
     if encoder and "pooled" not in preset.views:
         encoder = encoder.with_sentence_encoder(None)
     contents = Contents(
         config=config,
+        given=given,
         preset=preset,
         state=fitted.state,
         slots=table.slots,
@@ -172,6 +184,7 @@ def _calibrated(
         calibration=rows,
         policy=calibrated_policy(preset, rows, config, table.slots),
         trained_on=np.unique(hashes[splits.train]),
+        machine_labelled=np.unique(hashes[~table.annotated.any(-1)]),
         tuned_on=np.unique(hashes[splits.tuning]),
         calibrated_on=np.unique(hashes[splits.calibration]),
         indexed_ids=stored_ids(table, preset.indexed_rows(fitted.state.groups)),
@@ -186,14 +199,14 @@ def _learnable(table: VoteTable) -> VoteTable:
     """Returns the rows outside the test split that have votes, with the classes seen in them."""
     if not table.slots:
         raise CredalError("The data has no votes. Name their column with --label or --concepts.")
-    table = table.take((np.array(table.splits) != "test") & table.annotated.any(-1))
+    table = _answered(table.take(np.array(table.splits) != "test"))
     if not len(table):
         raise CredalError(
             "All rows with votes are test rows, which fit never reads. See --split_column."
         )
-    slots = []
+    slots, answers = [], table.votes + machine_votes(table)
     for index, slot in enumerate(table.slots):
-        seen = tuple(name for k, name in enumerate(slot.classes) if table.votes[:, index, k].any())
+        seen = tuple(name for k, name in enumerate(slot.classes) if answers[:, index, k].any())
         if len(seen) > 1:
             slots.append(slot if slot.mapping else dataclasses.replace(slot, classes=seen))
             continue
@@ -205,8 +218,46 @@ def _learnable(table: VoteTable) -> VoteTable:
                 f"{slot.name} has {fault}, so there is nothing to learn. Add rows of another class."
             )
         warn(f"The concept {slot.name} has {fault}: too few examples to learn, so it is left out.")
-    table = regroup_classes(table, slots)
-    return table.take(np.flatnonzero(table.annotated.any(-1)))
+    return _answered(regroup_classes(table, slots))
+
+
+def _answered(table: VoteTable) -> VoteTable:
+    """Returns the rows that a person or a machine has labelled."""
+    return table.take(np.flatnonzero((table.votes + machine_votes(table)).any((1, 2))))
+
+
+def _as_trained(table: VoteTable, splits: Splits) -> VoteTable:
+    """Returns the table with a machine's labels as whole votes, where no person has voted."""
+    if not table._machine:
+        return table
+    votes = MachineTargets(table.votes, machine_votes(table)).for_fit_on(splits.train)
+    return dataclasses.replace(table, votes=votes)
+
+
+def _with_machine_targets(
+    of_people: Callable[[Indices], Targets],
+    table: VoteTable,
+    splits: Splits,
+    preset: Preset,
+    views: Mapping[str, TrainData],
+) -> Callable[[Indices], Targets]:
+    """Adds a machine's labels to the targets, at the weight that the tuning rows choose."""
+    data = views[preset.views[0]]
+    machine = MachineTargets(table.votes, machine_votes(table)).with_best_weight(
+        MeanTokens(data.tokens, data.scaler), splits.train, splits.tuning, preset.class_mask
+    )
+    weight, alone = float(hosts.from_first(machine.weight)), np.sum(~table.annotated.any(-1))
+    say(
+        f"{alone:,} rows are only model-labelled. A machine's label trains at {weight:g} of a "
+        "person's weight, and never calibrates."
+    )
+
+    def targets_for(rows: Indices) -> Targets:
+        targets = of_people(rows)
+        own = MachineTargets(targets["votes"], machine.machine, weight)
+        return {**targets, "votes": own.for_fit_on(rows)}
+
+    return targets_for
 
 
 def _targets(
@@ -225,7 +276,13 @@ def _targets(
     named = credal_jax.__version__, list(every_row.groups), list(every_row.splits)
     digest = hashlib.sha256(json.dumps(named).encode())
     hashes = item_hashes(every_row, exact=True)
-    for array in (hashes, every_row.votes, every_row.exact, every_row.is_queued):
+    for array in (
+        hashes,
+        every_row.votes,
+        every_row.exact,
+        every_row.is_queued,
+        machine_votes(every_row),
+    ):
         digest.update(array.tobytes())
     if weighting:
         weighting.report(np.flatnonzero(np.isin(copies.item, splits.train)))

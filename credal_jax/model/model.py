@@ -24,7 +24,7 @@ from credal_jax.data.names import column_key, listed
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.table import Slot, VoteTable, regroup_classes
 from credal_jax.decisions.calibrators import CalibrationSet, Outcomes
-from credal_jax.decisions.drift import Traffic, drift
+from credal_jax.decisions.drift import FEWEST_ROWS, DriftTest, Traffic, drift_tests
 from credal_jax.decisions.policy import TRUST, decide
 from credal_jax.decisions.targets import Promise
 from credal_jax.decisions.units import Copies, item_hashes
@@ -34,6 +34,7 @@ from credal_jax.model import hub, storage
 from credal_jax.model.calibration import calibrated_policy, unbiased_rows
 from credal_jax.model.contents import Contents
 from credal_jax.model.description import facts
+from credal_jax.model.explanation import Explanation, can_explain, explain
 from credal_jax.model.predictions import Predictions
 from credal_jax.model.queues import PURPOSES, Queue, choose, queue_rows
 from credal_jax.model.relabelling import relabel_queue
@@ -43,7 +44,7 @@ from credal_jax.routing import RoutingTable
 
 if TYPE_CHECKING:
     from credal_jax.evaluation.result import Evaluation
-
+    from credal_jax.model.monitoring import Monitoring
 _SECONDS_BETWEEN_REPORTS = 10
 # A few copies of training texts are ordinary; more mean that the wrong rows were given.
 _TOLERATED_OVERLAP = 0.05
@@ -136,8 +137,9 @@ class Model:
         """
         options = ReadOptions.of(**columns)
         table = as_table(as_source(items), options, remembered=self._options, votes=False)
-        predictions = self._predict(table, self._features(table))
-        self._warn_of_drift([predictions._traffic])
+        predictions = self._predict(table, features := self._features(table))
+        if len(table) >= FEWEST_ROWS:
+            self._warn_of_drift([predictions._traffic(features)])
         return predictions
 
     def stream(self, items: object, **columns: object) -> Iterator[Predictions]:
@@ -146,12 +148,13 @@ class Model:
         Warnings about all the rows come after the last of them.
         """
         contents, options = self._contents, ReadOptions.of(**columns)
-        traffic, count, cut, reported = [], 0, 0, time.monotonic()
+        traffic, count, cut, reported = list[Traffic](), 0, 0, time.monotonic()
         for table in item_blocks(as_source(items), options, remembered=self._options):
             features = self._features(table, quiet=True, show=not count)
             predictions = self._predict(table, features)
             count, cut = count + len(table), cut + features.truncated
-            traffic.append(predictions._traffic)
+            if len(table):
+                traffic = [Traffic.sample([*traffic, predictions._traffic(features)])]
             if count > len(table) and time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
                 say(f"Predicted {count} rows")
                 reported = time.monotonic()
@@ -207,7 +210,7 @@ class Model:
         features = model._features(table, store="always")
         predictions = model._predict(table, features)
         # Rows that it was fitted on score differently, and that is no drift.
-        cautions = cautions or model._warn_of_drift([predictions._traffic])
+        cautions = cautions or model._warn_of_drift([predictions._traffic(features)])
         result = evaluate(
             predictions, table, split=chosen, critical=model.config.critical, **options
         )
@@ -219,6 +222,7 @@ class Model:
             cautions=cautions,
             notes=model.notes,
             vectors=vectors[:] if vectors else None,
+            explain=model.explain if can_explain(contents) else None,
         )
         return dataclasses.replace(result, _details=details)
 
@@ -243,18 +247,64 @@ class Model:
             every_row = unbiased_rows(contents, self._aligned(data))
             copies = Copies.of(every_row)
             table = copies.merged(every_row)
-            scores, flags = self._calibration_scores(table)
+            scores, flags, sketches = self._calibration_scores(table)
             samples = zip(preset.bound_samples(scores, table), rows.bounds, strict=True)
             rows = CalibrationSet(
                 scores=scores.for_decisions(preset, np.array(list(map(bool, flags)))),
                 outcomes=Outcomes.of(preset, every_row, copies),
                 bounds=[new if new.has_several_votes else old for new, old in samples],
                 assumption=preset.check_calibration_rows(table, self.slots[0]),
+                sketches=sketches,
             )
             hashes = np.unique(item_hashes(table))
             contents = dataclasses.replace(contents, calibration=rows, calibrated_on=hashes)
         policy = calibrated_policy(preset, rows, config, self.slots)
         return Model(dataclasses.replace(contents, config=config, policy=policy, id=None))
+
+    def monitor(self, items: object, **columns: object) -> "Monitoring":
+        """Tests unlabelled items for drift, and groups the unfamiliar ones into topics.
+
+        Args:
+          items: As for `predict`: all the traffic of a period, or a random sample of it.
+          **columns: Options of `read_votes`.
+
+        Returns:
+          The findings. `save` writes them as a page, a summary, and a queue to label by topic.
+        """
+        from credal_jax.model.monitoring import monitor
+
+        options = ReadOptions.of(**columns)
+        return monitor(
+            self, as_table(as_source(items), options, remembered=self._options, votes=False)
+        )
+
+    def update(self, data: object, **settings: Any) -> "Model":
+        """Fits a new model with this one's columns, classes, settings and error targets.
+
+        Args:
+          data: The old data together with the new, as in `["votes.csv", "answers.csv"]`. A model
+            holds no training text, so it warns if some of its training rows are not among them.
+          **settings: Keywords of `fit`, to change.
+
+        Returns:
+          The new model. What has changed is printed.
+        """
+        from credal_jax.model.updating import update
+
+        return update(self, as_table(data, remembered=self._options), settings)
+
+    def explain(self, text: str | tuple[str, str], data: object = None) -> Explanation:
+        """Finds the words behind one prediction, by deleting each in turn.
+
+        Args:
+          text: A text, or a pair of texts.
+          data: The training data, in which to look for the most similar texts.
+
+        Returns:
+          The words that drive the label, those that make the text ambiguous, and those that make it
+          unfamiliar; the same for each concept; and the similar texts with their votes.
+        """
+        return explain(self, text, None if data is None else self._aligned(data))
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes the model as a folder, whole or not at all. Every host of a job calls it."""
@@ -316,9 +366,10 @@ class Model:
         encoder = self._contents.encoder
         return preset.features(state, encoder, table, self.slots[0], store=store, **how)
 
-    def _calibration_scores(self, table: VoteTable) -> tuple[Scores, Flags]:
+    def _calibration_scores(self, table: VoteTable) -> tuple[Scores, Flags, PyTree]:
         contents, features = self._contents, self._features(table, store="always")
-        return score_features(contents.preset, contents.state, features, BOUNDS)[0], features.flags
+        scores, _ = score_features(contents.preset, contents.state, features, BOUNDS)
+        return scores, features.flags, contents.preset.sketches(contents.state, features)
 
     def _predict(self, table: VoteTable, features: Features, bounds: bool = True) -> Predictions:
         preset, skip = self._contents.preset, FOR_CALIBRATION + (() if bounds else BOUNDS)
@@ -336,19 +387,25 @@ class Model:
 
     @functools.cached_property
     def _calibration_traffic(self) -> Traffic:
-        contents, rows = self._contents, self._contents.calibration
-        trusted = decide(contents.preset, contents.policy, rows.scores).action == TRUST
-        return Traffic(rows.scores.epistemic, trusted, np.arange(len(trusted)), rows.outcomes.units)
+        contents, (scores, outcomes, *_, sketches) = self._contents, self._contents.calibration
+        trusted = decide(contents.preset, contents.policy, scores).action == TRUST
+        order = np.random.default_rng(0).permutation(len(trusted))
+        rows = Traffic(scores.epistemic, trusted, scores.choices, sketches, order, outcomes.units)
+        return Traffic.sample([rows])
+
+    def _drift_tests(self, parts: list[Traffic]) -> list[DriftTest]:
+        if sum(len(part.trusted) for part in parts) < FEWEST_ROWS:
+            return []
+        unfamiliar_above = self._contents.policy.thresholds.epistemic
+        return drift_tests(self._calibration_traffic, Traffic.sample(parts), unfamiliar_above)
 
     def _warn_of_drift(self, parts: list[Traffic]) -> list[str]:
         """Takes the new rows in any number of parts, and returns the warning if it gave one."""
-        new = Traffic(*map(np.concatenate, zip(*parts, strict=True))) if parts else None
-        unfamiliar_above = self._contents.policy.thresholds.epistemic
-        if not (found := new and drift(self._calibration_traffic, new, unfamiliar_above)):
+        if not (found := [str(test) for test in self._drift_tests(parts) if test.alarm]):
             return []
         caution = (
             f"These rows have drifted from the calibration rows: {'; '.join(found)}. Risk, label "
-            "sets and error targets may not hold. Label a random sample, and run `calibrate`."
+            "sets and error targets may not hold. `monitor` says what has changed."
         )
         warn(caution)
         return [caution]

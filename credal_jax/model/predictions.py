@@ -14,10 +14,10 @@ from credal_jax._runtime.atomic import check_output
 from credal_jax.data.corrections import correction_indices
 from credal_jax.data.prediction_files import check_suffix, holds_only_predictions, write_rows
 from credal_jax.data.table import VoteTable, has_label
-from credal_jax.decisions.drift import Traffic
+from credal_jax.decisions.drift import MOST_ROWS, Traffic
 from credal_jax.decisions.policy import ACTIONS, decide
 from credal_jax.decisions.units import item_hashes
-from credal_jax.encoders.features import Flags
+from credal_jax.encoders.features import Features, Flags
 from credal_jax.errors import CredalError, printable
 from credal_jax.model.contents import Contents
 from credal_jax.presets.outputs import Scores
@@ -217,10 +217,22 @@ class Predictions(Sequence[Prediction]):
         convert = _LABEL_TYPES[self._contents.label_type]
         return np.array(list(map(convert, self._slots[0].classes)))[self.probabilities.argmax(-1)]
 
-    @property
-    def _traffic(self) -> Traffic:
-        groups = np.array(list(map(hash, self.items.groups)), int)
-        return Traffic(self.epistemic, self.action == "trust", item_hashes(self.items), groups)
+    def _traffic(self, features: Features) -> Traffic:
+        """Returns the sample of the rows that the drift test reads."""
+        contents, count = self._contents, len(self)
+        hashes = item_hashes(self.items)
+        rows = np.argsort(hashes)[: 2 * MOST_ROWS]
+        sketches = None
+        if contents.calibration.sketches is not None:
+            sketches = contents.preset.sketches(contents.state, features.take(rows))
+        return Traffic(
+            epistemic=self.epistemic[rows],
+            trusted=self.action[rows] == "trust",
+            choices=self._choices[:count, contents.preset.primary_slots][rows],
+            sketches=sketches,
+            content=hashes[rows],
+            group=np.array([hash(self.items.groups[row]) for row in rows.tolist()], int),
+        )
 
     @property
     def _tolerance(self) -> float:

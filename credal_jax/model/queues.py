@@ -88,7 +88,7 @@ def choose(
         "are empty": np.array(["empty" in flags for flags in features.flags])[: len(table)],
         "tuned or calibrated the model": calibrated | (tuned & ~trained),
         "are test rows with votes": voted & (np.array(table.splits) == "test"),
-        "have votes already": (trained | voted) & (purpose == "data"),
+        "have votes already": (contents.learnt_votes_of(table) | voted) & (purpose == "data"),
     }
     reasons = [f"{rows.sum()} {reason}" for reason, rows in skipped.items() if rows.any()]
     if not (offered := np.flatnonzero(~np.any(list(skipped.values()), axis=0))).size:

@@ -1,5 +1,6 @@
 """A model as a folder: `model.json`, an Orbax `checkpoint`, and `tokenizer.json`."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
@@ -10,7 +11,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from credal_jax._runtime.atomic import FolderFormat
-from credal_jax.config import Config
+from credal_jax.config import ERROR_TARGETS, Config
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.table import Slot
 from credal_jax.decisions.calibrators import CalibrationSet, Outcomes
@@ -63,6 +64,14 @@ def save(contents: Contents, folder: Path, overwrite: bool) -> None:
             ) from error
 
 
+def stated_targets(folder: Path) -> dict[str, Any]:
+    """Returns the error targets of a saved model, even if the rest of it is damaged."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        config = json.loads((folder / _DESCRIPTION).read_bytes())["config"]
+        return {name: x for name in ERROR_TARGETS if (x := config[name]) != getattr(Config, name)}
+    return {}
+
+
 def model_id(contents: Contents) -> str:
     """Returns a loaded model's stored id, which no later setting can change, or else a new one."""
     return contents.id or _digest(_describe(contents), _arrays(contents), _tokenizer(contents))[:6]
@@ -94,6 +103,7 @@ def _describe(contents: Contents) -> Stored:
         "format_version": FORMAT_VERSION,
         "preset": contents.preset.record(),
         "config": dataclasses.asdict(contents.config),
+        "given": contents.given,
         "slots": [dataclasses.asdict(slot) for slot in contents.slots],
         "columns": contents.options.given(),
         "encoder": dataclasses.asdict(contents.encoder.spec) if contents.encoder else None,
@@ -114,9 +124,11 @@ def _arrays(contents: Contents) -> dict[str, np.ndarray]:
         "points": state.points,
         "scores": rows.scores._asdict(),
         "outcomes": rows.outcomes._asdict(),
+        "sketches": rows.sketches,
         "bounds": {f"slot{i}": sample._asdict() for i, sample in enumerate(rows.bounds)},
         "indexed_ids": np.frombuffer(json.dumps(contents.indexed_ids).encode(), np.uint8),
         "trained_on": contents.trained_on,
+        "machine_labelled": contents.machine_labelled if contents.machine_labelled.size else None,
         "tuned_on": contents.tuned_on,
         "calibrated_on": contents.calibrated_on,
     }
@@ -166,11 +178,13 @@ def _contents(
         Outcomes(**tree["outcomes"]),
         [BoundSample(**tree["bounds"][f"slot{i}"]) for i in range(len(tree.get("bounds", ())))],
         description["assumption"],
+        tree.get("sketches"),
     )
     # A migration leaves no policy where an earlier release fitted a wrong one.
     stored = description["policy"]
     return Contents(
         config=config,
+        given=tuple(description["given"]),
         preset=preset,
         state=State(Groups(**tree["groups"]), scalers, tree["supervised"], tree["points"]),
         slots=slots,
@@ -179,6 +193,7 @@ def _contents(
         calibration=rows,
         policy=_policy(stored) if stored else calibrated_policy(preset, rows, config, slots),
         trained_on=tree["trained_on"],
+        machine_labelled=tree.get("machine_labelled", tree["trained_on"][:0]),
         tuned_on=tree["tuned_on"],
         calibrated_on=tree["calibrated_on"],
         indexed_ids=json.loads(tree["indexed_ids"].tobytes()),

@@ -39,6 +39,7 @@ from credal_jax.presets.objectives import (
     aleatoric_target,
     cross_entropies,
     entropy_error,
+    mean_over_votes,
     ordinal_loss,
     voted,
 )
@@ -189,7 +190,8 @@ class Attention(Preset):
         alone = losses.task_loss(logits, votes[:, 0], where=self.class_mask[0], hard=hard)
         if self.cut_weights[0].any():
             alone = ordinal_loss(self, alone[:, None], logits[:, None], votes, hard)[:, 0]
-        return loss + losses.masked_mean(alone, where=voted(batch, hard)[:, 0]) / len(self.classes)
+        alone = mean_over_votes(alone, votes[:, 0], voted(batch, hard)[:, 0])
+        return loss + alone / len(self.classes)
 
     def ambiguity_loss(self, params: Params, batch: Batch) -> Scalar:
         ambiguity = apply_in_loss(self.networks["aleatoric"].apply, "aleatoric", params, batch)

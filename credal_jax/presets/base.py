@@ -14,6 +14,7 @@ from credal_jax.data.scales import scales_of
 from credal_jax.data.table import Slot, VoteTable, group_draws, has_label
 from credal_jax.decisions import selection
 from credal_jax.decisions.calibrators import CalibrationSet
+from credal_jax.decisions.drift import sketched
 from credal_jax.decisions.policy import Policy
 from credal_jax.decisions.radius import BoundSample
 from credal_jax.encoders.encoder import Encoder
@@ -29,6 +30,8 @@ from credal_jax.training.loop import TrainData
 from credal_jax.training.scaler import MeanTokens, Scaler
 from credal_jax.training.splits import Splits, make_splits
 from credal_jax.training.stages import Targets, TrainingRun
+
+_FEWEST_HUMAN_LABELS = 20
 
 
 class Encoded(NamedTuple):
@@ -72,6 +75,8 @@ class Preset(Task, abc.ABC):
     packed: ClassVar[bool] = False
     # Whether its token states also carry a sentence encoder's comparison of a pair's texts.
     compares_pairs: ClassVar[bool] = False
+    # Whether each row must bring another model's predictions.
+    wraps_a_model: ClassVar[bool] = False
     # A slot is supervised if this many training rows, or half of them, have several votes on it.
     enough_supervision: ClassVar[int] = 100
     # What the summary of a fit says about the other slots.
@@ -160,7 +165,18 @@ class Preset(Task, abc.ABC):
         return (targets["entropy"][rows] >= 0).sum(0) >= enough
 
     def split(self, table: VoteTable) -> Splits:
-        return make_splits(table.groups, np.array(table.splits) == "validation", table.is_queued)
+        """Rows from a queue, and rows that only a machine has labelled, only train."""
+        validation, only_train = np.array(table.splits) == "validation", table.is_queued
+        if table._machine:
+            voted = table.annotated[:, self.primary_slots].any(-1)
+            if (voted & ~only_train).sum() < _FEWEST_HUMAN_LABELS:
+                raise CredalError(
+                    f"People have labelled {voted.sum()} rows. A machine's labels cannot show its "
+                    f"own errors, so label a random sample: {_FEWEST_HUMAN_LABELS} at the very "
+                    "least, and better 300. To take them for the truth, name them with --label."
+                )
+            only_train = only_train | ~voted
+        return make_splits(table.groups, validation, only_train)
 
     def encode(
         self, config: Config, given: Collection[str], table: VoteTable, splits: Splits
@@ -224,7 +240,13 @@ class Preset(Task, abc.ABC):
 
     def content_vectors(self, state: State, features: Features) -> MeanTokens | None:
         """Returns vectors by which items can be compared; None if the preset reads no content."""
-        return MeanTokens(features.view(self.views[0]), state.scalers[self.views[0]])
+        view = "pooled" if "pooled" in self.views else self.views[0]
+        return MeanTokens(features.view(view), state.scalers[view])
+
+    def sketches(self, state: State, features: Features) -> Float[np.ndarray, "items width"] | None:
+        """Returns the items' content vectors in the short form that the drift test reads."""
+        vectors = self.content_vectors(state, features)
+        return sketched(vectors[:]) if vectors else None
 
     def indexed_rows(self, groups: Groups) -> Indices:
         """Returns the training row behind each position that `Scores.nearest` can hold."""

@@ -187,13 +187,16 @@ class Default(Attention):
         groups = np.where(
             seen, np.unique(np.array(run.groups)[run.rows], return_inverse=True)[1], -1
         )
+        importance = np.minimum(counts[:, self.primary_slots].max((1, 2)), 1)
+        importance = np.where(importance > 0, importance, 1)
         if run.class_names is not None:  # Each is one more example of its class.
+            importance = np.r_[importance, np.ones(len(run.class_names))]
             named = np.repeat(shares.mean(0, keepdims=True), len(run.class_names), 0)
             named[:, 0] = np.eye(len(named), mask.shape[1])
             shares, groups = np.r_[shares, named], np.r_[groups, np.full(len(named), -1)]
             vectors = Ragged.of_vectors(np.r_[vectors.joined(), run.class_names])
         variables, *left_out = KERNEL.fit(
-            _Vectors(self, vectors, data.scaler), shares[:, mask], groups
+            _Vectors(self, vectors, data.scaler), shares[:, mask], groups, importance
         )
         known = np.r_[run.rows, np.full(len(groups) - len(run.rows) + 1, -1)]
         variables = hosts.from_first(

@@ -70,11 +70,15 @@ class External(Attention):
     """
 
     name: ClassVar[str] = "external"
-
+    wraps_a_model: ClassVar[bool] = True
     logits: bool = False
 
     @classmethod
     def learnable(cls, table: VoteTable) -> VoteTable:
+        if table._machine:
+            raise CredalError(
+                "--machine_label trains a classifier, and --preset=external has yours."
+            )
         return with_predicted_classes(table)
 
     @property

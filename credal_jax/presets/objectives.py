@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
 from credal_jax import losses
-from credal_jax._core.arrays import softmax
+from credal_jax._core.arrays import divide, softmax
 from credal_jax.heads import Ambiguity
 from credal_jax.task import Task
 from credal_jax.training.step import Batch
@@ -27,6 +27,15 @@ def voted(batch: Batch, hard: bool) -> Bool[Array, "items slots"]:
     return present(batch) & (majority(votes) if hard else votes).any(-1)
 
 
+def mean_over_votes(
+    values: Float[Array, "*rows"], votes: Float[Array, "*rows classes"], where: Bool[Array, "*rows"]
+) -> Scalar:
+    """Averages a loss. Less than a whole vote, as a machine's label is, counts in proportion."""
+    weights = jnp.minimum(votes.sum(-1), 1)
+    total, count = (losses.masked_mean(x, where=where) for x in (weights * values, weights))
+    return divide(total, count)
+
+
 def cross_entropies(
     task: Task, logits: Float[Array, "items members slots classes"], batch: Batch, hard: bool
 ) -> tuple[Scalar, Scalar]:
@@ -37,7 +46,7 @@ def cross_entropies(
         values = ordinal_loss(task, values, logits, votes, hard)
     values = values.mean(1)
     label, concepts = (
-        losses.masked_mean(values, where=voted(batch, hard) & slots[None])
+        mean_over_votes(values, batch.given["votes"], voted(batch, hard) & slots[None])
         for slots in (~task.is_concept, task.is_concept)
     )
     return label, batch.weights.concept * concepts

@@ -1,82 +1,106 @@
-"""Clusters the unfamiliar items, to show what data to collect."""
+"""Groups unfamiliar items by theme, to show what data to collect."""
 
-import warnings
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
+from jaxtyping import Float, Int
+from scipy.sparse import csr_matrix
+from sklearn.cluster import AgglomerativeClustering
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 from sklearn.preprocessing import normalize
 
+from credal_jax.data.table import VoteTable
 from credal_jax.evaluation.alignment import Details
 from credal_jax.report.builder import item_text, shortened
 
-_MOST_CLUSTERS, _EXAMPLES, _WORDS, _LONGEST_TEXT = 9, 3, 4, 160
-# The familiar texts that a cluster's words are compared with.
-_MOST_COMPARED = 5000
+Members = Int[np.ndarray, " _members"]
+
+# Two clusters join if the mean cosine between their centred vectors is above this.
+COHESION = 0.35
+_MOST_CLUSTERS, _FEWEST_MEMBERS = 9, 3
+_EXAMPLES, _WORDS, _LONGEST_TEXT = 3, 4, 160
+_MOST_LINKED, _MOST_COMPARED = 3000, 5000
 
 
 class Cluster(NamedTuple):
     """`voted` is the annotators' commonest class, and `wrong` the model's error rate, if known."""
 
     size: int
-    words: list[str]
+    keywords: list[str]
     examples: list[str]
     voted: str | None
     wrong: float | None
 
 
-def clusters(details: Details) -> list[Cluster]:
-    """Runs k-means on the model's vectors, or else on the features or the texts' TF-IDF.
+def cluster(vectors: Float[np.ndarray, "items width"]) -> list[Members]:
+    """Returns average-linkage clusters of centred vectors, each with its most typical items first.
 
-    The largest cluster is first, and its examples are the items nearest to its centre.
+    Of very many items a sample is linked, and each other item joins the cluster that it would.
     """
-    rows, table = details.unfamiliar, details.table
+    if len(vectors) < 2:
+        return []
+    vectors = normalize(vectors + 1e-9)
+    sample = vectors[np.random.default_rng(0).permutation(len(vectors))[:_MOST_LINKED]]
+    linkage = AgglomerativeClustering(
+        None, metric="precomputed", linkage="average", distance_threshold=1 - COHESION
+    )
+    labels = linkage.fit_predict(1 - sample @ sample.T)
+    large = np.flatnonzero(np.bincount(labels) >= _FEWEST_MEMBERS)
+    if not large.size:
+        return []
+    cosines = vectors @ np.array([sample[labels == label].mean(0) for label in large]).T
+    order = np.argsort(-cosines.max(-1), kind="stable")
+    nearest = np.where(cosines.max(-1) > COHESION, cosines.argmax(-1), -1)[order]
+    found = [order[nearest == number] for number in range(len(large))]
+    return sorted((x for x in found if len(x) >= _FEWEST_MEMBERS), key=len, reverse=True)
+
+
+def describe(table: VoteTable, groups: Sequence[Members]) -> list[tuple[list[str], list[str]]]:
+    """Returns each group's keywords, which set it apart in the table, and its first examples."""
+    background = np.random.default_rng(0).permutation(len(table))[:_MOST_COMPARED]
+    parts = [background, *(members[:_MOST_LINKED] for members in groups)]
+    has_word, words = _word_counts(table, np.concatenate(parts))
+    ends = np.cumsum([0, *map(len, parts)])
+    everywhere, *shares = (
+        np.asarray(has_word[start:end].mean(0)).ravel() for start, end in itertools.pairwise(ends)
+    )
+    found = []
+    for members, share in zip(groups, shares, strict=True):
+        telling = (
+            share * np.log((share + 1e-3) / (everywhere + 1e-3)) * (share * len(members) > 1.5)
+        )
+        keywords = [words[k] for k in np.argsort(-telling)[:_WORDS] if telling[k] > 0]
+        texts = (item_text(table, row) or f"id {table.ids[row]}" for row in members[:100].tolist())
+        examples = dict.fromkeys(shortened(text, _LONGEST_TEXT) for text in texts)
+        found.append((keywords, list(examples)[:_EXAMPLES]))
+    return found
+
+
+def clusters(details: Details) -> list[Cluster]:
+    """Clusters an evaluation's items by the model's vectors, or else by features or TF-IDF."""
+    rows, table, vectors = details.unfamiliar, details.table, details.vectors
     if not rows.size or table._is_bare:
         return []
-    others = np.setdiff1d(np.arange(len(table)), rows)[:_MOST_COMPARED]
-    texts = [item_text(table, row)[:2000] for row in np.r_[rows, others]]
-    has_word, words = _word_counts(texts)
-    vectors = details.vectors
     if vectors is None and table.features is not None:
         vectors = (table.features[rows] - table.features.mean(0)) / (table.features.std(0) + 1e-9)
     if vectors is None:
-        vectors = TfidfTransformer().fit_transform(has_word)[: len(rows)].toarray()
-    vectors = normalize(vectors - vectors.mean(0))
-    count = int(np.clip((len(rows) / 3) ** 0.5, 1, _MOST_CLUSTERS))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # Copies may leave fewer clusters.
-        distances = KMeans(count, n_init=4, random_state=0).fit_transform(vectors)
-    found, everywhere = [], has_word.mean(0)
-    for cluster in np.unique(nearest := distances.argmin(-1)):
-        members = np.flatnonzero(nearest == cluster)
-        members = members[np.argsort(distances[members, cluster], kind="stable")]
-        share = has_word[members].mean(0)
-        telling = share * np.log((share + 1e-9) / everywhere) * (share * len(members) > 1.5)
-        shown = (shortened(texts[i], _LONGEST_TEXT) or f"id {table.ids[rows[i]]}" for i in members)
-        voted, errors = (
-            np.nansum(details.label.truth[rows[members]], 0),
-            details.error[rows[members]],
-        )
-        found.append(
-            Cluster(
-                size=len(members),
-                words=[words[k] for k in np.argsort(-telling)[:_WORDS] if telling[k] > 0],
-                examples=list(dict.fromkeys(shown))[:_EXAMPLES],
-                voted=details.label.classes[voted.argmax()] if voted.any() else None,
-                wrong=float(np.nanmean(errors)) if np.isfinite(errors).any() else None,
-            )
-        )
-    return sorted(found, key=lambda cluster: -cluster.size)
+        vectors = TfidfTransformer().fit_transform(_word_counts(table, rows)[0]).toarray()
+    groups, found = [rows[members] for members in cluster(vectors)[:_MOST_CLUSTERS]], []
+    for members, (keywords, examples) in zip(groups, describe(table, groups), strict=True):
+        votes, errors = np.nansum(details.label.truth[members], 0), details.error[members]
+        voted = details.label.classes[votes.argmax()] if votes.any() else None
+        wrong = float(np.nanmean(errors)) if np.isfinite(errors).any() else None
+        found.append(Cluster(len(members), keywords, examples, voted, wrong))
+    return found
 
 
-def _word_counts(texts: Sequence[str]) -> tuple[Float[np.ndarray, "texts words"], list[str]]:
+def _word_counts(table: VoteTable, rows: Members) -> tuple[csr_matrix, list[str]]:
     """Marks the commonest words in each text. The empty word keeps the matrix from being empty."""
     split = CountVectorizer(stop_words="english").build_analyzer()
     counter = CountVectorizer(
-        analyzer=lambda text: ["", *split(text)], binary=True, max_features=2000, dtype=np.float32
+        analyzer=lambda text: ["", *split(text)], binary=True, max_features=5000, dtype=np.float32
     )
-    return counter.fit_transform(texts).toarray(), counter.get_feature_names_out().tolist()
+    counts = counter.fit_transform(item_text(table, row)[:2000] for row in rows.tolist())
+    return counts, counter.get_feature_names_out().tolist()

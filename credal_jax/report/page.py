@@ -20,6 +20,7 @@ from credal_jax.report.builder import count, percent
 from credal_jax.report.clusters import clusters
 
 _MOST_BYTES = 4_000_000  # of examples
+_MOST_EXPLAINED, _LONGEST_EXPLAINED = 6, 160
 
 
 class ClassOutcome(NamedTuple):
@@ -71,16 +72,19 @@ def write_report(
         outcomes=_class_outcomes(result._details),
         confusions=_confusions(result),
         clusters=clusters(result._details),
+        explanations=_explanations(result._details),
         examples=_examples(result._details),
     )
     with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
-def check_report_target(path: str | os.PathLike[str], overwrite: bool) -> Path:
-    """Refuses a name that is not a page's, and an existing file that is not a report."""
+def check_report_target(
+    path: str | os.PathLike[str], overwrite: bool, section: str = "examples"
+) -> Path:
+    """Refuses a name that is not a page's, and an existing file that is no page with `section`."""
     check_suffix(path, (".html", ".htm"), "report")
-    marks = b'<footer class="quiet">credal_jax ', b'<section id="examples">'
+    marks = b'<footer class="quiet">credal_jax ', f'<section id="{section}">'.encode()
     return check_output(path, overwrite, lambda file: all(x in file.read_bytes() for x in marks))
 
 
@@ -144,6 +148,24 @@ def _class_outcomes(details: Details) -> list[ClassOutcome]:
     return sorted((x for x in found if x.size), key=lambda x: (x.caught / x.size, -x.size))
 
 
+def _explanations(details: Details) -> list[tuple[str, object, object]]:
+    """Explains a few short texts: of each action, a wrong one and a right one."""
+    chosen: dict[tuple[str, bool], int] = {}
+    for item in range(len(details.table) if details.explain else 0):
+        if 0 < len(builder.item_text(details.table, item)) <= _LONGEST_EXPLAINED:
+            chosen.setdefault((details.action[item], details.error[item] > 0.5), item)
+    items = [chosen[key] for key in sorted(chosen, reverse=True)[:_MOST_EXPLAINED]]
+    return [
+        (
+            builder.item_text(details.table, i),
+            answer_in_words(details, i)[1],
+            explain(details.table.contents[i]),
+        )
+        for i in items
+        if (explain := details.explain)
+    ]
+
+
 def _examples(details: Details) -> list[list[str | float | None]]:
     """Lists all items, or of very many a sample that takes from each action in turn."""
     order = np.random.default_rng(0).permutation(len(details.table))
@@ -164,8 +186,7 @@ def _examples(details: Details) -> list[list[str | float | None]]:
 def _example(details: Details, item: int) -> list[str | float | None]:
     """Returns an item's id, text, prediction, votes, outcome, action and three scores."""
     label, error = details.label, details.error[item]
-    parts = [_answer(name, slot, item) for name, slot in details.answers.items()]
-    predicted, votes = (", ".join(filter(None, side)) for side in zip(*parts, strict=True))
+    predicted, votes = answer_in_words(details, item)
     if label.scale and np.isfinite(rating := label.predicted_rating[item]):
         predicted += f" (rating {rating:.2f})"
     texts = details.table.ids[item], builder.item_text(details.table, item), predicted, votes
@@ -176,6 +197,12 @@ def _example(details: Details, item: int) -> list[str | float | None]:
         str(details.action[item]),
         *(round(float(x), 3) if np.isfinite(x) else None for x in scores),
     ]
+
+
+def answer_in_words(details: Details, item: int) -> list[str]:
+    """Returns an item's prediction, and its votes."""
+    parts = [_answer(name, slot, item) for name, slot in details.answers.items()]
+    return [", ".join(filter(None, side)) for side in zip(*parts, strict=True)]
 
 
 def _answer(name: str, slot: SlotEval, item: int) -> tuple[str, str]:

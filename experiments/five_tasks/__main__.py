@@ -12,6 +12,7 @@ import numpy as np
 from absl import flags
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
+
 import credal_jax as cj
 from credal_jax.cli.flags import SETTINGS, parse
 from credal_jax.config import SENTENCE_ENCODER

@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from credal_jax.model.leakage import calibration_rows
 from numpy.testing import assert_allclose, assert_array_equal
 
 import credal_jax as cj
@@ -20,6 +19,7 @@ from credal_jax.decisions.policy import ACTIONS
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.export import folder
 from credal_jax.export.onnx_model import run_sorted
+from credal_jax.model.calibration import unbiased_rows
 from tests.promises.store import RELEASES
 from tests.support import write_lines
 
@@ -169,7 +169,7 @@ def test_8_bits_are_calibrated_on_their_own_scores_whatever_the_batch(tmp_path):
     types = [node.op_type for node in onnx.load(out / "model.onnx").graph.node]
     assert types.count("MatMulInteger") == 2 * 6  # The layers' own products, and no head's.
     with pytest.warns(cj.CredalWarning, match="left out of calibration"):
-        used = calibration_rows(tuned_model._contents, cj.read_votes(data))
+        used = unbiased_rows(tuned_model._contents, cj.read_votes(data))
     outputs, own = run_texts(out, tuned_model, used.texts), tuned_model.predict(used)
     assert 1e-4 < np.abs(outputs["probabilities"][:, 0] - own.probabilities).max() < 0.2
     session, encoder = (

@@ -9,19 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
-from credal_jax.decisions.tolerance import Tolerance
 from numpy.testing import assert_allclose, assert_array_equal
 
 import credal_jax as cj
-from credal_jax.decisions.policy import ACTIONS, Guard, Thresholds
-from credal_jax.decisions.targets import Gate
+from credal_jax.decisions.policy import ABSTAIN, CriticalClassRule, Thresholds, decide
+from credal_jax.decisions.targets import AcceptRule
 from credal_jax.ellipsoid import probability_bounds
 from credal_jax.encoders import transformer
 from credal_jax.encoders.backbone import PackedRows
 from credal_jax.encoders.families import modernbert, read_backbone
 from credal_jax.export import graph
 from credal_jax.export.onnx_model import to_onnx
-from credal_jax.model.calibration import evidence_of
 from credal_jax.presets.outputs import Scores
 from credal_jax.task import Task
 
@@ -77,10 +75,10 @@ def test_the_other_encoders_translate(family, precision, tolerance):
 @pytest.mark.parametrize(
     ("has_label", "needs"),
     [
-        (True, {"gate": Gate(0.5, 0.8), "guard": Guard([0, 2], 0.4, 0.7), "held_back": "review"}),
-        (True, {"gate": Gate(-np.inf, np.inf), "held_back": "abstain"}),
-        (True, {"tolerance": Tolerance((SCALE,), 1.0), "gate": Gate(0.3, 1.0)}),
-        (False, {"tolerance": Tolerance(((), SCALE), 1.0)}),
+        (True, {"accept": AcceptRule(0.5, 0.8), "critical": CriticalClassRule([0, 2], 0.4, 0.7)}),
+        (True, {"accept": AcceptRule(-np.inf, np.inf), "reducible": None, "held_back": ABSTAIN}),
+        (True, {"tolerance": 1.0, "accept": AcceptRule(0.3, 1.0)}),
+        (False, {"tolerance": 1.0}),
     ],
 )
 def test_the_graph_decides_as_the_policy_does(default_model, has_label, needs):
@@ -96,6 +94,7 @@ def test_the_graph_decides_as_the_policy_does(default_model, has_label, needs):
     arrays = {"probabilities": np.float32(generator.dirichlet([0.5] * 4, (400, 2)))}
     arrays |= {"by_class": drawn(2, 4), "raw_risk": drawn(2), "flagged": drawn() < 0.1}
     arrays |= {"row_epistemic": drawn(), "row_aleatoric": drawn()}
+    arrays["choices"] = np.int32(arrays["probabilities"].argmax(-1))
 
     def scores(given):
         return Scores._make(given.get(name, given["raw_risk"]) for name in Scores._fields)
@@ -105,10 +104,9 @@ def test_the_graph_decides_as_the_policy_does(default_model, has_label, needs):
         return {name: x for name, x in outputs.items() if name not in given}
 
     found = through_onnx(decisions, arrays)
-    flags = [("empty",) * int(flagged) for flagged in arrays["flagged"]]
-    expected = policy.decide(evidence_of(task, scores(arrays), flags))
+    expected = decide(task, policy, scores(arrays).for_decisions(task, arrays["flagged"]))
     assert len(set(expected.action)) >= 3
-    assert_array_equal(np.array(ACTIONS)[found["action"]], expected.action)
+    assert_array_equal(found["action"], expected.action)
     assert_allclose(found["risk"], expected.risk, atol=1e-5)
     assert ("label_set" in found, "rating" in found) == (has_label, bool(scales))
     for slot, scale in enumerate(scales):

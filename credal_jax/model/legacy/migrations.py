@@ -62,6 +62,7 @@ def _from_format_2(description: Stored, arrays: Stored) -> None:
     config["max_risk"] = Config.of(config["preset"]).max_risk
     if preset is DefaultVersion1 or config["preset"] == "paper":
         config["ambiguous_above"] = None
+    description["given"] = list(Config(**config).changes)
     accept = description["gate"] or {"risk": 1.0, **description["thresholds"]}
     description["policy"] = {
         "thresholds": description["thresholds"],

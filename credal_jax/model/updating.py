@@ -1,0 +1,62 @@
+"""Fitting a model again on more data, with nothing else changed."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from credal_jax._runtime.progress import say
+from credal_jax.config import DECIDING
+from credal_jax.data.names import column_key, listed
+from credal_jax.data.options import ReadOptions
+from credal_jax.data.table import LABEL, VoteTable, regroup_classes
+from credal_jax.decisions.units import item_hashes
+from credal_jax.errors import warn
+from credal_jax.model.description import facts
+from credal_jax.model.fitting import fit
+from credal_jax.model.model import Model
+
+
+def update(old: Model, table: VoteTable, changes: Mapping[str, Any]) -> Model:
+    """Fits on the table, under the old model's slots followed by any new ones."""
+    contents, known = old._contents, {column_key(slot.name) for slot in old.slots}
+    slots = [*old.slots, *(slot for slot in table.slots if column_key(slot.name) not in known)]
+    table = dataclasses.replace(
+        regroup_classes(table, sorted(slots, key=lambda slot: slot.name != LABEL)),
+        options=ReadOptions(**contents.options.given() | table.options.given()),
+    )
+    present = np.r_[item_hashes(table), item_hashes(table, exact=True)]
+    if missing := np.sum(~np.isin(contents.trained_on, present)):
+        warn(
+            f"{missing:,} of the {len(contents.trained_on):,} rows that trained model {old.id} are "
+            "missing from this data, so the new model does not learn from them. To keep them, "
+            "give the old data too."
+        )
+
+    # The other settings were derived from the encoder or from the data, and are derived again.
+    chosen = {*contents.given, *(old.config.changes.keys() & DECIDING), "preset", "seed"}
+    settings = {name: getattr(old.config, name) for name in chosen}
+    if "encoder" in settings and contents.encoder:
+        settings["encoder"] = contents.encoder.spec.name  # Its folder may have moved.
+    new = fit(table, **settings | dict(changes))
+    say("\n".join([f"Changes from model {old.id} to model {new.id}:", *_changes(old, new)]))
+    return new
+
+
+def _changes(old: Model, new: Model) -> list[str]:
+    before, after = ({slot.name: slot.classes for slot in x.slots} for x in (old, new))
+    lines = [f"{name} is no longer predicted." for name in before if name not in after]
+    for name, classes in after.items():
+        for verb, first, second in (
+            ("gains", classes, before.get(name, ())),
+            ("loses", before.get(name, ()), classes),
+        ):
+            if names := [x for x in first if x not in second]:
+                lines.append(f"{name} {verb} {listed(names)}.")
+    was = dict(facts(old._contents))
+    for title, value in facts(new._contents):
+        if was.get(title, value) != value and not title.startswith("Classes"):
+            lines.append(f"{title}: from {was[title]} to {value}.")
+    lines.append("To judge both on the same rows, run `compare`.")
+    return [f"  {line}" for line in lines]
