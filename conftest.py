@@ -7,7 +7,7 @@ import tempfile
 
 import jax
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import credal_jax
 from tests import shapes
@@ -22,6 +22,7 @@ settings.register_profile(
     deadline=None,
     database=None,
     max_examples=25,
+    phases=(Phase.explicit, Phase.generate),  # Shrinking would compile for many minutes.
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")

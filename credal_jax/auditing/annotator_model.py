@@ -15,6 +15,8 @@ from credal_jax.errors import CredalError
 _MOST_STEPS, _TOLERANCE = 80, 1e-4
 _MOST_CELLS = 2**27
 _CORRELATIONS = (0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.4)
+# Of the smooth argmax in `_majority_offsets`, and the votes that an offset of 1 must win.
+_SHARPNESS, _OFFSET_PRIOR = 2.0, 2.0
 _FINE_LEVELS = np.linspace(-1, 1, 801)[1:-1]
 
 
@@ -72,8 +74,12 @@ def fit_annotators(
         evidence[votes.items] - np.minimum(votes.counts, 1)[:, None] * messages, np.float32
     )
     correlation = _correlation(votes, log_prior, others, messages)
-    posterior = _softmax(log_prior + evidence / _design_effect(votes.totals, correlation))
     masses = _masses(found, beliefs, n_annotators, n_classes)
+    effect = _design_effect(votes.totals[votes.items] - 1, correlation)
+    offsets = _majority_offsets(
+        votes, log_prior[votes.items] + others / effect, masses @ _FINE_LEVELS
+    )
+    posterior = _softmax(log_prior + evidence / _design_effect(votes.totals, correlation) + offsets)
     cavity = _softmax(log_prior[votes.items] + others)
     return AnnotatorModel(
         posterior=posterior,
@@ -170,6 +176,38 @@ def _correlation(
         return float(votes.counts[rows] @ np.log((cavity * likelihood).sum(-1) + 1e-20))
 
     return max(_CORRELATIONS, key=score)
+
+
+def _majority_offsets(
+    votes: SlotVotes,
+    without_own: Float[np.ndarray, "votes classes"],
+    reliability: Float[np.ndarray, " annotators"],
+) -> Float[np.ndarray, "1 classes"]:
+    """Returns what each class's logit gains, so that the consensus is what careful annotators say.
+
+    On a subjective question the latent classes may divide the items anywhere, such as where only a
+    third of the annotators would say yes. The offsets move those borders to where the consensus of
+    an item's other votes best agrees with a held-out careful vote.
+    """
+    weights = votes.counts * votes.shared * np.maximum(reliability, 0)[votes.annotators] ** 2
+    rows = np.flatnonzero(weights)[:: 1 + without_own.size // 2**21]
+    logits, given = without_own[rows], votes.labels[rows, None] == np.arange(votes.n_classes)
+    weights = weights[rows] / max(weights[rows].mean(), 1e-9) if rows.size else weights[rows]
+
+    def cost(offsets: Float[np.ndarray, " classes"]) -> tuple[float, np.ndarray]:
+        p = _softmax(_SHARPNESS * (logits + offsets))
+        agreement = np.sum(p * given, -1)
+        slope = _SHARPNESS * (weights * agreement) @ (given - p)
+        return (
+            _OFFSET_PRIOR * offsets @ offsets - weights @ agreement,
+            2 * _OFFSET_PRIOR * offsets - slope,
+        )
+
+    return np.asarray(
+        scipy.optimize.minimize(cost, np.zeros(votes.n_classes), jac=True, method="L-BFGS-B").x[
+            None
+        ]
+    )
 
 
 def _masses(

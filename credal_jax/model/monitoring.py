@@ -172,7 +172,7 @@ class Monitoring:
     def __repr__(self) -> str:
         actions = ", ".join(f"{count:,} {action}" for action, count in self.actions.items())
         topics = [
-            f"  {x.name}, {x.size:,} items: {', '.join(x.keywords)}. For example: {x.examples[0]!r}"
+            f"  {x.name} ({', '.join([f'{x.size:,} items', *x.keywords])}): {x.examples[0]!r}"
             for x in self.topics[:20]
         ]
         found = f"New topics: {len(self.topics) or 'none'}."
@@ -187,7 +187,7 @@ class Monitoring:
 
 def check_target(folder: Path, overwrite: bool) -> None:
     """Refuses to replace earlier files, in which someone may have typed labels."""
-    for name in FILES:
+    for name in FILES[2:] + FILES[:2]:
         check_output(folder / name, overwrite)
 
 

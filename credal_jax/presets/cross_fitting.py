@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from credal_jax._runtime import hosts
+from credal_jax._runtime.progress import progress
 from credal_jax.encoders.features import Features, Indices
 from credal_jax.heads import Inputs
 from credal_jax.presets.base import Preset
@@ -48,10 +49,14 @@ def cross_fit(
     # Train. A fold trains for as many epochs as the whole would, and so for fewer steps.
     lean, folds = preset.for_folds, []
     shorter = run.with_settings(min_steps=run.config.min_steps * (FOLDS - 1) // FOLDS)
-    for number, rows, left_out in splits.each_fold():
-        name = f"fold {number} of {FOLDS}"
-        fold = dataclasses.replace(shorter, rows=rows, targets=targets_for(rows), name=name)
-        folds.append((lean.fit(fold), left_out))
+    slow = run.show and run.pretrained is not None  # Such a fold shows its own progress.
+    plan = list(splits.each_fold())
+    with progress("Training folds", len(plan), show=run.show and len(plan) > 0 and not slow) as advance:
+        for number, rows, left_out in plan:
+            name, targets = f"fold {number} of {FOLDS}", targets_for(rows)
+            fold = dataclasses.replace(shorter, rows=rows, targets=targets, name=name, show=slow)
+            folds.append((lean.fit(fold), left_out))
+            advance(1)
     preset, groups = preset.join(run, [x for x, _ in folds]) if folds else (preset, preset.fit(run))
 
     # Score the held-out rows. A training row among them is scored by the fold that left it out.

@@ -24,7 +24,7 @@ from experiments.audit import planting
 from experiments.record import launch, over_seeds, write_result
 
 PART = flags.DEFINE_enum(
-    "part", None, ["consensus", "guessers", "flips", "weights"], "What to run."
+    "part", None, ["consensus", "subjective", "guessers", "flips", "weights"], "What to run."
 )
 ENCODER = flags.DEFINE_string("encoder", "sentence-transformers/all-MiniLM-L6-v2", "The encoder.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "Each plants the faults anew.", lower_bound=1)
@@ -82,6 +82,31 @@ def consensus() -> dict[str, Any]:
         "accuracy": {name: over_seeds(x[known]) for name, x in right.items()},
         "lead": {name: over_seeds((1.0 * right["audit"] - x)[known]) for name, x in right.items()},
     }
+
+
+def subjective() -> dict[str, Any]:
+    """Makes politeness a yes/no question, and has guessers cast a fifth of its five votes."""
+
+    def run(lowest: int, generator: np.random.Generator, _: int) -> dict[str, float]:
+        clean = SlotVotes.of(table, 0)
+        clean = dataclasses.replace(clean, labels=1 * (clean.labels >= lowest), n_classes=2)
+        planted = planting.with_guessers(clean, 0.2, generator)[0]
+        # Each item's last vote in a random order is held out, as it was before the planting.
+        order = generator.permutation(len(clean.items))
+        held_out = order[np.unique(clean.items[order], return_index=True)[1]]
+        rest = planted.take(~np.isin(np.arange(len(order)), held_out))
+        whole, part = (_audited(planting.with_votes(binary, x)) for x in (planted, rest))
+        top, truth = leading(rest.by_item()), clean.labels[held_out]
+        return {
+            "yes: clean majority": clean.by_item().argmax(-1).mean(),
+            "yes: audit": whole.posterior.argmax(-1).mean(),
+            "agreement: majority": np.mean(top[np.arange(len(top)), truth] / top.sum(-1)),
+            "agreement: audit": np.mean(part.posterior.argmax(-1) == truth),
+        }
+
+    table = planting.crowd("politeness", ENCODER.value)
+    binary = dataclasses.replace(table, slots=(cj.Slot("label", ("no", "yes")),))
+    return {f"from {k + 1}": _seeds(functools.partial(run, k)) for k in (2, 3)}
 
 
 def guessers() -> dict[str, Any]:
@@ -145,7 +170,7 @@ def weights() -> dict[str, Any]:
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (consensus, guessers, flips, weights)}
+    parts = {part.__name__: part for part in (consensus, subjective, guessers, flips, weights)}
     if PART.value is None:
         raise cj.CredalError(f"Choose --part from {', '.join(parts)}.")
     results = parts[PART.value]()

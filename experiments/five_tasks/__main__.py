@@ -23,7 +23,7 @@ from experiments.internals import features_of
 from experiments.record import launch, write_result
 from experiments.runs import RUNS, files_digest, once
 
-ONLY = flags.DEFINE_list("only", list(TASKS), "The tasks to run.")
+ONLY = flags.DEFINE_list("only", list(TASKS), "The tasks to run. There is also dices.")
 ROWS = flags.DEFINE_list("rows", "300,2000", "The numbers of training rows.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "Each draws its own training rows.", lower_bound=1)
 SET = flags.DEFINE_multi_string("set", [], "A setting of fit, as NAME=VALUE.")

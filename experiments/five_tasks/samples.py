@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import credal_jax as cj
+from credal_jax.data.benchmarks.files import json_lines, local_file
 from credal_jax.data.table import LABEL, group_draws
 
 MOST_TRAINING_ROWS, SCORED_ROWS = 2000, 1000
@@ -71,8 +72,19 @@ def _pool(task: str) -> Sample:
     return Sample(table.take(train[:MOST_TRAINING_ROWS]), table.take(scored))
 
 
+def _dices(seed: int) -> Sample:
+    """A check of `reducible`: five of an item's 70 votes train, and all the scored items' count."""
+    if (file := local_file("dices", "dices_990.jsonl")) is None:
+        raise cj.CredalError("There is no dices/dices_990.jsonl under CREDAL_JAX_DATA.")
+    table, generator = cj.read_votes(json_lines(file)), np.random.default_rng(seed)
+    trains = group_draws(table.ids, "five tasks") < 0.6
+    five = [generator.multivariate_hypergeometric(x, 5) for x in table.votes[:, 0].astype(int)]
+    few = dataclasses.replace(table, votes=np.array(five, np.float32)[:, None])
+    return Sample(few.take(trains), table.take(~trains))
+
+
 def sample(task: str, rows: int, seed: int) -> Sample:
     """Draws up to `rows` training rows. All seeds and sizes score the same rows."""
-    train, scored = _pool(task)
+    train, scored = _dices(seed) if task == "dices" else _pool(task)
     chosen = np.random.default_rng(seed).permutation(len(train))[:rows]
     return Sample(train.take(np.sort(chosen)), scored)
