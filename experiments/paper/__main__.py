@@ -15,7 +15,6 @@ from credal_jax._runtime.atomic import check_writable
 from credal_jax.baselines import Estimate
 from credal_jax.cli.flags import SETTINGS, parse
 from credal_jax.config import DEFAULT_ENCODER
-from credal_jax.data.benchmarks.questions import QUESTION_SETS
 from credal_jax.data.prediction_files import write_rows
 from credal_jax.data.table import VoteTable, group_draws
 from credal_jax.encoders.features import Indices
@@ -27,6 +26,7 @@ from experiments.paper.figures import ambiguity_edges, measures_of
 from experiments.paper.generative import Generative
 from experiments.paper.methods import GENERATIVE, Entry, find_methods
 from experiments.paper.predictions import estimate_of_rows, read_estimate, write_estimate
+from experiments.paper.questions import QUESTION_SETS
 from experiments.paper.tasks import Task, load_table
 from experiments.record import launch, write_result
 from experiments.runs import RUNS, files_digest, once

@@ -10,13 +10,13 @@ from jaxtyping import Int
 
 from credal_jax.baselines.bench import Trainer
 from credal_jax.baselines.networks import Family, NetworkOutput
-from credal_jax.data.benchmarks.questions import Question
 from credal_jax.data.table import LABEL, Slot, VoteTable, content_digest, group_draws
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.features import Features, Ragged
 from credal_jax.errors import CredalError
 from credal_jax.heads import Inputs
 from credal_jax.training.splits import fold_numbers
+from experiments.paper.questions import Question
 
 FOLDS = 5
 _WIDTH = 128

@@ -13,7 +13,6 @@ from credal_jax.baselines import Bench, Estimate
 from credal_jax.baselines.bench import Baseline, Trainer
 from credal_jax.baselines.estimate import GroundTruth
 from credal_jax.config import ENCODING, Config
-from credal_jax.data.benchmarks.questions import QUESTION_SETS, load_questions
 from credal_jax.data.given import as_table
 from credal_jax.data.joining import join_tables
 from credal_jax.data.table import VoteTable, group_draws
@@ -21,6 +20,7 @@ from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.features import Features, Indices
 from credal_jax.errors import CredalError
 from experiments.paper import ranking
+from experiments.paper.questions import QUESTION_SETS, load_questions
 from experiments.runs import data_digest, digest, files_digest, model_code
 
 FOREIGN = "foreign"

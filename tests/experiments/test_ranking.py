@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 
 import credal_jax as cj
-from credal_jax.data.benchmarks.questions import Question
 from credal_jax.heads import Inputs
 from credal_jax.training.splits import fold_numbers
 from experiments.paper.generative import meanings
+from experiments.paper.questions import Question
 from experiments.paper.ranking import FOLDS, CandidateNetwork, ranking_table
 
 QUESTIONS = [
