@@ -19,10 +19,9 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from credal_jax.data.frames import declared_order, is_frame
 from credal_jax.data.given import as_source, as_table
 from credal_jax.data.names import class_key
-from credal_jax.data.raw import as_numpy
+from credal_jax.data.raw import as_numpy, declared_order, is_frame
 from credal_jax.data.scales import has_own_order
 from credal_jax.data.table import LABEL, Slot, VoteTable, leading, regroup_classes
 from credal_jax.errors import CredalError

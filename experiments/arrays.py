@@ -11,7 +11,7 @@ from absl import app
 from jaxtyping import Float, Int
 
 import credal_jax as cj
-from credal_jax.data.benchmarks.files import local_file
+from credal_jax.data.benchmarks import local_file
 from experiments import cifar
 
 FASHION_CLASSES = (

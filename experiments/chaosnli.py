@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from credal_jax.data.benchmarks.files import json_lines, local_file
+from credal_jax.data.benchmarks import json_lines, local_file
 from credal_jax.errors import CredalError
 
 PARTS = ("snli", "mnli_m")

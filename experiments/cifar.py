@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Int, UInt8
 
-from credal_jax.data.benchmarks.files import local_file
+from credal_jax.data.benchmarks import local_file
 from credal_jax.errors import CredalError
 
 Split = tuple[UInt8[np.ndarray, "items 32 32 3"], Int[np.ndarray, " items"]]

@@ -2,7 +2,7 @@
 
 import itertools
 
-from credal_jax.data.benchmarks.files import lines_of, local_file
+from credal_jax.data.benchmarks import lines_of, local_file
 from credal_jax.errors import CredalError
 from experiments.chaosnli import chaos_rows
 

@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 import credal_jax as cj
-from credal_jax.data.benchmarks.files import local_file
+from credal_jax.data.benchmarks import local_file
 from credal_jax.data.table import group_draws
 from credal_jax.encoders.tokens import MULTILINGUAL
 from experiments.record import launch, write_result

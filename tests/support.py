@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 import credal_jax as cj
 from credal_jax._runtime.caches import cache_root
-from credal_jax.data.benchmarks.files import local_file
+from credal_jax.data.benchmarks import local_file
 from credal_jax.encoders.encoder import Encoder
 
 SMALL = {"hidden": 16, "epochs": 4, "min_steps": 200, "learning_rate": 0.01}

@@ -64,7 +64,7 @@ def demo(**flags: Any) -> None:
 @command("--out=FOLDER")
 def example(*, out: str) -> None:
     """Write synthetic votes.csv and new.csv, to try the commands on."""
-    from credal_jax.data.examples import write_examples
+    from credal_jax.data.synthetic import write_examples
 
     files = write_examples(Path(out))
     say(f"Wrote synthetic reviews to {' and '.join(map(str, files))}.")

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from credal_jax.data import vocabulary
-from credal_jax.data.cells import label_of, number_or_nan, parse_number, unpacked
+from credal_jax.data.cells import Cell, label_of, number_or_nan, parse_number, unpacked
 from credal_jax.data.columns import class_names
 from credal_jax.data.names import as_text, class_key, column_key, flag, is_blank, quoted
 from credal_jax.data.options import NONE
-from credal_jax.data.raw import SCALARS, Cell, RawTable
+from credal_jax.data.raw import SCALARS, RawTable
 from credal_jax.data.roles import Roles, has_repeats
 from credal_jax.data.slot_columns import FEWEST_ROWS, SlotColumns, look_like_counts
 from credal_jax.data.table import BINARY

@@ -6,14 +6,17 @@ import json
 import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from credal_jax.data import limits
 from credal_jax.data.names import as_text, class_name, is_blank, quoted
-from credal_jax.data.raw import Cell
 from credal_jax.errors import CredalError
+
+# Whatever a file or a container held.
+Cell = Any
 
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Container, Iterable, Iterator, Sequence
 
 from credal_jax.data import limits, vocabulary
-from credal_jax.data.cells import unpacked
+from credal_jax.data.cells import Cell, unpacked
 from credal_jax.data.names import column_key, listed, quoted
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.raw import SCALARS, Cell, RawTable
+from credal_jax.data.raw import SCALARS, RawTable
 from credal_jax.errors import CredalError
 
 # An object with more keys than this is keyed by annotator or by class, and is mostly empty.

@@ -18,11 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from credal_jax.data import limits
-from credal_jax.data.frames import from_arrow
 from credal_jax.data.grid import HEADER_WITHIN, Line, known_names, tables_of_grid
 from credal_jax.data.names import column_key, is_blank, listed, quoted, split_name
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.raw import RawTable, table_of_records, tables_of_value
+from credal_jax.data.raw import RawTable, from_arrow, table_of_records, tables_of_value
 from credal_jax.errors import CredalError
 
 # Pipes and members of archives are held as bytes, so that they too can be read twice.

@@ -10,18 +10,24 @@ import numpy as np
 from jaxtyping import Float
 
 from credal_jax.data.benchmarks import is_benchmark, load_benchmark
-from credal_jax.data.cells import parse_text
+from credal_jax.data.cells import Cell, parse_text
 from credal_jax.data.classes import Declared, declare_classes
 from credal_jax.data.counting import table_of_items
-from credal_jax.data.frames import is_frame
 from credal_jax.data.items import Item
-from credal_jax.data.joining import join_tables, with_feature_order
 from credal_jax.data.names import quoted
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.raw import Cell, as_numpy, is_array
+from credal_jax.data.raw import as_numpy, is_array, is_frame
 from credal_jax.data.read import checked, read_table
 from credal_jax.data.slot_columns import NoLabelError
-from credal_jax.data.table import Slot, VoteTable, class_mask, identity, regroup_classes
+from credal_jax.data.table import (
+    Slot,
+    VoteTable,
+    class_mask,
+    identity,
+    join_tables,
+    regroup_classes,
+    with_feature_order,
+)
 from credal_jax.errors import CredalError, CredalWarning, warn
 
 

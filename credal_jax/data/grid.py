@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from credal_jax.data import limits, vocabulary
+from credal_jax.data.cells import Cell
 from credal_jax.data.names import as_text, column_key, is_blank, quoted
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.raw import Cell, RawTable, with_columns
+from credal_jax.data.raw import RawTable, with_columns
 from credal_jax.errors import CredalError
 
 # A row's number in its file, and its cells.

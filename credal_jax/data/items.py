@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from credal_jax.data.cells import number_or_nan, parse_text, parse_vector, unpacked
+from credal_jax.data.cells import Cell, number_or_nan, parse_text, parse_vector, unpacked
 from credal_jax.data.columns import class_names
 from credal_jax.data.names import (
     as_text,
@@ -24,7 +24,7 @@ from credal_jax.data.names import (
     quoted,
     split_name,
 )
-from credal_jax.data.raw import SCALARS, Cell, RawTable
+from credal_jax.data.raw import SCALARS, RawTable
 from credal_jax.data.roles import Roles
 from credal_jax.data.table import Content, identity
 from credal_jax.errors import CredalError

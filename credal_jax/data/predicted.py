@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from credal_jax.data.cells import label_of
+from credal_jax.data.cells import Cell, label_of
 from credal_jax.data.names import class_key, is_blank, listed, quoted
-from credal_jax.data.raw import Cell
 from credal_jax.data.table import Slot, VoteTable
 from credal_jax.errors import CredalError, warn
 

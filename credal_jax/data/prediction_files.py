@@ -1,22 +1,28 @@
-"""Writes output rows as JSON Lines, Parquet or CSV, and reads them back."""
+"""Writes output rows as JSON Lines, Parquet or CSV, a few at a time, and reads them back.
+
+A late row may add a column or widen a type, so the rows of a CSV or Parquet file first go to a
+nameless file beside it. The system's temporary folder is often small, or is itself in memory.
+"""
 
 import csv
 import functools
 import json
 import os
+import pickle
 import re
+import tempfile
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO, Any
 
 from credal_jax._runtime.atomic import replacing
-from credal_jax.data.cells import label_of, unpacked
+from credal_jax.data.cells import Cell, label_of, unpacked
 from credal_jax.data.columns import refuse_duplicates
 from credal_jax.data.names import is_blank
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.raw import Cell, RawTable
+from credal_jax.data.raw import RawTable, batched
 from credal_jax.data.sources import read_raw
 from credal_jax.data.table import Slot, has_label
-from credal_jax.data.writers import Row, write_csv, write_json_lines, write_parquet
 from credal_jax.errors import CredalError
 
 # A spreadsheet runs a cell that begins so. An apostrophe in front makes it text.
@@ -29,6 +35,12 @@ _ABOUT_THE_LABEL = frozenset(
     {"label", "probabilities", "lower", "upper", "label_set", "epistemic_by_class", "skewed"}
     | {"label_from_concepts", "concept_share"}
 )
+
+Row = Mapping[str, Any]
+
+_BLOCK = 1024  # rows
+# The Parquet writer keeps a description of each row group, so one for each block would add up.
+_BLOCKS_PER_GROUP = 32
 
 
 def check_suffix(
@@ -53,7 +65,9 @@ def write_rows(
     If the model's `slots` have a set of labels, a CSV file has no columns for each label.
     """
     suffix = check_suffix(path)
-    write = {".jsonl": write_json_lines, ".csv": write_flat_csv, ".parquet": write_parquet}[suffix]
+    write = {".jsonl": _write_json_lines, ".csv": write_flat_csv, ".parquet": _write_parquet}[
+        suffix
+    ]
     if suffix == ".csv" and (in_set := {slot.name for slot in slots if slot.in_set}):
         unused = () if has_label(slots) else _ABOUT_THE_LABEL
         rows = (_readable(row, in_set, unused) for row in rows)
@@ -73,17 +87,24 @@ def _readable(row: Row, in_set: Container[str], unused: Container[str]) -> Row:
     return {name: cell for name, cell in cells.items() if name not in unused}
 
 
-def split_labels(cell: Cell) -> list[str]:
-    """Returns the labels in a `labels` cell: a list, or text with semicolons between them."""
-    cell = unpacked(cell)
-    parts = cell.split(";") if isinstance(cell, str) else cell
-    parts = parts if isinstance(parts, list | tuple | set) else [parts]
-    return [label_of(part) for part in parts if not is_blank(part)]
+def _write_json_lines(rows: Iterable[Row], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
 
 def write_flat_csv(rows: Iterable[Row], path: Path, first: Sequence[str] = ()) -> None:
     """Writes nested fields as `a.b`. The `first` columns are there even with no rows."""
-    write_csv((_flatten(row, "", {}) for row in rows), path, first)
+    names: dict[str, Any] = dict.fromkeys(first)
+    with tempfile.TemporaryFile(dir=path.parent) as spool:
+        for block in batched((_flatten(row, "", {}) for row in rows), _BLOCK):
+            for row in block:
+                names.update(row)
+            pickle.dump(block, spool)
+        # Excel needs the byte-order mark to read UTF-8.
+        with path.open("w", encoding="utf-8-sig", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(names)
+            writer.writerows(map(row.get, names) for block in _replay(spool) for row in block)
 
 
 def _flatten(row: Mapping[Cell, Cell], prefix: str, cells: dict[str, Cell]) -> dict[str, Cell]:
@@ -103,9 +124,69 @@ def _guarded(cell: Cell) -> Cell:
     return f"'{cell}" if is_formula else cell
 
 
-def unguarded(cell: Cell) -> Cell:
-    """Removes the apostrophe that `write_rows` puts before a formula in a CSV file."""
-    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell) else cell
+def _write_parquet(rows: Iterable[Row], path: Path) -> None:
+    """Writes a column whose cells have no common Parquet type as JSON text."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    types: dict[str, Any] = {}
+
+    def cells(block: list[Row], name: str) -> list[Any]:
+        return [None if (cell := row.get(name)) == {} else cell for row in block]
+
+    def as_batch(block: list[Row]) -> Any:
+        columns = [
+            list(map(json.dumps, cells(block, name))) if kind is None else cells(block, name)
+            for name, kind in types.items()
+        ]
+        return pa.record_batch(columns, schema=schema)
+
+    with tempfile.TemporaryFile(dir=path.parent) as spool:
+        for block in batched(rows, _BLOCK):
+            for name in dict.fromkeys(name for row in block for name in row):
+                types[name] = _common_type(types.get(name, pa.null()), cells(block, name))
+            pickle.dump(block, spool)
+        # Earlier cells may not fit a widened type, and Parquet cannot store an empty struct.
+        for block in _replay(spool):
+            for name, kind in types.items():
+                try:
+                    if kind is not None and pa.array(cells(block, name), kind).type.num_fields:
+                        pq.write_table(pa.table({name: pa.array([], kind)}), pa.MockOutputStream())
+                except (pa.ArrowException, OverflowError):
+                    types[name] = None
+        schema = pa.schema({name: pa.string() if t is None else t for name, t in types.items()})
+        with pq.ParquetWriter(path, schema) as writer:
+            for group in batched(map(as_batch, _replay(spool)), _BLOCKS_PER_GROUP):
+                writer.write_table(pa.Table.from_batches(group))
+
+
+def _common_type(earlier: Any, cells: list[Any]) -> Any:
+    """Returns the Arrow type that holds both, or None if there is none."""
+    import pyarrow as pa
+
+    try:
+        both = [pa.schema({"cells": kind}) for kind in (earlier, pa.infer_type(cells))]
+        return pa.unify_schemas(both, promote_options="permissive").types[0]
+    except (pa.ArrowException, OverflowError, TypeError):
+        return None
+
+
+def _replay(spool: IO[bytes]) -> Iterator[list[Row]]:
+    end = spool.seek(0, 2)
+    spool.seek(0)
+    while spool.tell() < end:
+        yield pickle.load(spool)
+
+
+def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
+    """Yields the rows of a file of predictions, nested again if it was flat."""
+    for table in read_raw(path, ReadOptions()):
+        refuse_duplicates(table, table.columns)
+        guarded = was_csv(table)
+        for cells in zip(*table.columns.values(), strict=True):
+            yield _nested(
+                dict(zip(table.columns, map(unguarded, cells) if guarded else cells, strict=True))
+            )
 
 
 def was_csv(table: RawTable) -> bool:
@@ -118,15 +199,36 @@ def was_csv(table: RawTable) -> bool:
     return table.delimiter is not None or any(isinstance(x, str) for cells in lists for x in cells)
 
 
-def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
-    """Yields the rows of a file of predictions, nested again if it was flat."""
-    for table in read_raw(path, ReadOptions()):
-        refuse_duplicates(table, table.columns)
-        guarded = was_csv(table)
-        for cells in zip(*table.columns.values(), strict=True):
-            yield _nested(
-                dict(zip(table.columns, map(unguarded, cells) if guarded else cells, strict=True))
-            )
+def unguarded(cell: Cell) -> Cell:
+    """Removes the apostrophe that `write_rows` puts before a formula in a CSV file."""
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell) else cell
+
+
+def split_labels(cell: Cell) -> list[str]:
+    """Returns the labels in a `labels` cell: a list, or text with semicolons between them."""
+    cell = unpacked(cell)
+    parts = cell.split(";") if isinstance(cell, str) else cell
+    parts = parts if isinstance(parts, list | tuple | set) else [parts]
+    return [label_of(part) for part in parts if not is_blank(part)]
+
+
+def _nested(cells: Row) -> Row:
+    """Undoes `_flatten` for the fields that hold a value for each class or concept."""
+    row: dict[str, Cell] = {}
+    for column, cell in cells.items():
+        *parents, name = [column] if _path(column)[0] in cells else _path(column)
+        functools.reduce(lambda inner, key: inner.setdefault(key, {}), parents, row)[name] = cell
+    return row
+
+
+@functools.lru_cache(2**14)
+def _path(column: str) -> Sequence[str]:
+    """Returns a column's keys. Names of concepts and classes may hold dots themselves."""
+    by_class = r"(probabilities|lower|upper|epistemic_by_class)\.(.+)"
+    for pattern in (by_class, rf"(concepts)\.(.+?)\.{by_class}", r"(concepts)\.(.+)\.(\w+)"):
+        if match := re.fullmatch(pattern, column):
+            return match.groups()
+    return [column]
 
 
 def holds_only_predictions(path: Path, fields: Container[str]) -> bool:
@@ -182,22 +284,3 @@ def _is_unedited(row: Row) -> bool:
         if "rating" in part and not re.search(r"\d[.e]", str(part["rating"])):
             return False
     return sorted(chosen) == sorted(labels)
-
-
-def _nested(cells: Row) -> Row:
-    """Undoes `_flatten` for the fields that hold a value for each class or concept."""
-    row: dict[str, Cell] = {}
-    for column, cell in cells.items():
-        *parents, name = [column] if _path(column)[0] in cells else _path(column)
-        functools.reduce(lambda inner, key: inner.setdefault(key, {}), parents, row)[name] = cell
-    return row
-
-
-@functools.lru_cache(2**14)
-def _path(column: str) -> Sequence[str]:
-    """Returns a column's keys. Names of concepts and classes may hold dots themselves."""
-    by_class = r"(probabilities|lower|upper|epistemic_by_class)\.(.+)"
-    for pattern in (by_class, rf"(concepts)\.(.+?)\.{by_class}", r"(concepts)\.(.+)\.(\w+)"):
-        if match := re.fullmatch(pattern, column):
-            return match.groups()
-    return [column]

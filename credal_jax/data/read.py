@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from credal_jax.data.cells import Cell
 from credal_jax.data.classes import MISSING, Declared, by_slot, declare_classes
 from credal_jax.data.columns import unnest, with_samples
 from credal_jax.data.counting import count_votes
 from credal_jax.data.items import ItemCollector, tidy_rows
-from credal_jax.data.joining import join_tables
 from credal_jax.data.long_table import VoteCollector, name_file_annotators
 from credal_jax.data.names import class_key, column_key, flag, is_blank, listed, quoted
 from credal_jax.data.options import NONE, Classes, ReadOptions
@@ -27,10 +27,10 @@ from credal_jax.data.queue_files import (
     with_topic_labels,
     without_advice,
 )
-from credal_jax.data.raw import Cell, RawTable
+from credal_jax.data.raw import RawTable
 from credal_jax.data.roles import Roles, decide_roles, resolved_options, unused_columns
 from credal_jax.data.sources import read_raw
-from credal_jax.data.table import LABEL, VoteTable, checked_label_type, content_digest
+from credal_jax.data.table import LABEL, VoteTable, checked_label_type, content_digest, join_tables
 from credal_jax.data.tools import from_tool, imported_votes
 from credal_jax.errors import CredalError, warn
 

@@ -18,7 +18,7 @@ from credal_jax.data.columns import (
     with_samples,
     with_stem,
 )
-from credal_jax.data.names import as_text, column_key, flag, listed
+from credal_jax.data.names import as_text, column_key, flag
 from credal_jax.data.options import NONE, ReadOptions
 from credal_jax.data.raw import RawTable
 from credal_jax.data.slot_columns import (
@@ -29,7 +29,7 @@ from credal_jax.data.slot_columns import (
     unclear_label,
     with_voters,
 )
-from credal_jax.data.table import LABEL
+from credal_jax.data.table import LABEL, in_feature_order
 from credal_jax.errors import CredalError
 
 _LABELS = ("label", "counts", "shares", "multi_label")
@@ -114,27 +114,6 @@ def resolved_options(given: ReadOptions, all_roles: Sequence[Roles]) -> ReadOpti
         machine_label=given.machine_label
         or max((x.options.machine_label for x in all_roles), key=len),
     )
-
-
-def in_feature_order(
-    found: tuple[str, ...], wanted: Sequence[str], source: str, given: Sequence[str] = ()
-) -> tuple[str, ...]:
-    """Puts feature columns in the order of the `wanted` names, and refuses any that are missing.
-
-    One column of vectors has no names to match, and neither has a model that stored a pattern.
-    """
-    if len(found) < 2 or len(wanted) < 2 or "*" in "".join(wanted):
-        return found
-    by_key = {column_key(name): name for name in found}
-    missing = [name for name in wanted if column_key(name) not in by_key]
-    if len(missing) == len(wanted) and tuple(given) == found:  # The user has listed new names.
-        return found
-    if missing:
-        raise CredalError(f"{source} lacks the feature columns {listed(missing)}.")
-    ordered = tuple(by_key.pop(column_key(name)) for name in wanted)
-    if by_key:
-        raise CredalError(f"{source} has further feature columns: {listed(by_key.values())}.")
-    return ordered
 
 
 def unused_columns(table: RawTable, roles: Roles) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Container, Sequence
 from typing import Literal
 
 from credal_jax.data import vocabulary
-from credal_jax.data.cells import have_one_sum, number_or_nan
+from credal_jax.data.cells import Cell, have_one_sum, number_or_nan
 from credal_jax.data.columns import (
     is_inside,
     leaf,
@@ -19,7 +19,7 @@ from credal_jax.data.columns import (
 )
 from credal_jax.data.names import column_key, flag, is_blank, listed
 from credal_jax.data.options import NONE, ReadOptions
-from credal_jax.data.raw import Cell, RawTable
+from credal_jax.data.raw import RawTable
 from credal_jax.data.table import LABEL
 from credal_jax.errors import CredalError
 

@@ -9,10 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from credal_jax.data.formats import SUFFIXES, is_data_file, read_file, splits_in_names
-from credal_jax.data.frames import from_dataset, from_frame, from_mapping, is_frame
 from credal_jax.data.names import quoted, split_name
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.raw import RawTable, is_array, table_of_records
+from credal_jax.data.raw import (
+    RawTable,
+    from_dataset,
+    from_frame,
+    from_mapping,
+    is_array,
+    is_frame,
+    table_of_records,
+)
 from credal_jax.errors import CredalError
 
 

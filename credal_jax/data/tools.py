@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
-from credal_jax.data.cells import unpacked
+from credal_jax.data.cells import Cell, unpacked
 from credal_jax.data.names import as_text, column_key, is_blank
-from credal_jax.data.raw import Cell, RawTable, table_of_records
+from credal_jax.data.raw import RawTable, table_of_records
 from credal_jax.data.table import BINARY
 from credal_jax.errors import CredalError
 

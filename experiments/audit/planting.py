@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 import credal_jax as cj
 from credal_jax.auditing.slot_votes import SlotVotes
-from credal_jax.data.benchmarks.files import lines_of, local_file
+from credal_jax.data.benchmarks import lines_of, local_file
 
 _FILES = {"babe": "crowd.csv", "politeness": "wikipedia.csv", "afrisenti": "pt_mz.csv"}
 _MOST_VOTES, _PART = 2000, 100

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from credal_jax.data.benchmarks.files import (
+from credal_jax.data.benchmarks import (
     expecting_its_schema,
     from_hub,
     json_lines,

@@ -8,7 +8,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.cli.main import main
-from credal_jax.data.benchmarks.loaders import EMOTIONS
+from credal_jax.data.benchmarks import EMOTIONS
 from experiments.paper.questions import load_questions
 from tests.support import SMALL_FLAGS, counts, needs_data
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from credal_jax.data import blocks, limits, writers
+from credal_jax.data import blocks, limits, prediction_files
 from credal_jax.data.blocks import item_blocks
 from credal_jax.data.given import as_table
 from credal_jax.data.options import ReadOptions
@@ -205,7 +205,7 @@ def long_rows():
 
 @pytest.mark.parametrize("suffix", [".jsonl", ".csv", ".parquet"])
 def test_four_megabytes_are_written_and_read_in_one(tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(writers, "_BLOCK", 10)
+    monkeypatch.setattr(prediction_files, "_BLOCK", 10)
     monkeypatch.setattr(blocks, "STREAM_BYTES", 0)
     monkeypatch.setattr(blocks, "_PART_ROWS", 10)
     path, sizes = tmp_path / f"a{suffix}", []
@@ -218,7 +218,7 @@ def test_four_megabytes_are_written_and_read_in_one(tmp_path, monkeypatch, suffi
 
 @pytest.mark.parametrize("first", [{}, {"id": None}, {"id": "a\r\nb", "p": 0.5}])
 def test_csv_pads_the_rows_before_a_late_column(tmp_path, monkeypatch, first):
-    monkeypatch.setattr(writers, "_BLOCK", 2)
+    monkeypatch.setattr(prediction_files, "_BLOCK", 2)
     write_rows(iter([first] * 5 + [{"id": "z", "meta": {"n": 1}}]), tmp_path / "a.csv")
     expected = as_csv([first] * 5 + [{"id": "z", "meta.n": 1}])
     assert (tmp_path / "a.csv").read_bytes() == expected.encode("utf-8-sig")
@@ -239,8 +239,8 @@ def test_csv_pads_the_rows_before_a_late_column(tmp_path, monkeypatch, first):
     ],
 )
 def test_parquet_finds_one_type_for_early_and_late_rows(tmp_path, monkeypatch, early, late, typed):
-    monkeypatch.setattr(writers, "_BLOCK", 2)
-    monkeypatch.setattr(writers, "_BLOCKS_PER_GROUP", 2)
+    monkeypatch.setattr(prediction_files, "_BLOCK", 2)
+    monkeypatch.setattr(prediction_files, "_BLOCKS_PER_GROUP", 2)
     cells = [None, None, *[early] * 4, late]
     rows = ({"id": "a"} | ({} if cell is None else {"meta": cell}) for cell in cells)
     write_rows(rows, tmp_path / "a.parquet")

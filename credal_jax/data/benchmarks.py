@@ -1,28 +1,28 @@
-"""Loads each public data set from its own files. `docs/reference/datasets.md` has the credits."""
+"""Loads public data sets by name. `docs/reference/datasets.md` has the credits."""
 
 import collections
+import contextlib
 import csv
 import dataclasses
+import io
 import json
+import os
 import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from credal_jax.data.benchmarks.files import (
-    expecting_its_schema,
-    from_hub,
-    json_lines,
-    lines_of,
-    local_file,
-)
 from credal_jax.data.cells import unpacked
 from credal_jax.data.counting import table_of_items
+from credal_jax.data.formats import read_bytes
 from credal_jax.data.items import Item
-from credal_jax.data.names import SPLITS
+from credal_jax.data.names import SPLITS, listed
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.read import read_table
+from credal_jax.data.sources import load_from_hub
+from credal_jax.data.synthetic import example_votes
 from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable, group_draws
 from credal_jax.errors import CredalError
 
@@ -36,6 +36,75 @@ EMOTIONS = (
     *("excitement", "fear", "gratitude", "grief", "joy", "love", "nervousness", "optimism"),
     *("pride", "realization", "relief", "remorse", "sadness", "surprise", "neutral"),
 )
+
+
+def load_benchmark(name: str, **options: str | int) -> VoteTable:
+    """Loads a public data set from the folder that `CREDAL_JAX_DATA` names, or else from the hub.
+
+    Args:
+      name: `"cebab"`, `"hatexplain"`, `"goemotions"`, `"banking77"` or `"politeness"`. Options
+        may follow it, as in `"cebab:classes=5"`. `"synthetic_reviews"` is generated, and needs no
+        download.
+      **options: For CEBaB, `train` (`"inclusive"`, `"exclusive"` or `"observational"`) and
+        `classes` (3 or 5). For politeness, `domain` (`"wikipedia"` or `"stack_exchange"`).
+
+    Returns:
+      A `VoteTable` with the data set's votes, and its official splits where it has some.
+      For example, the label of `load_benchmark("cebab", classes=5)` has the classes 1 to 5.
+    """
+    name, *written = name.split(":")
+    if name.casefold() not in _LOADERS:
+        raise CredalError(f"There is no benchmark {name!r}. Choose from {listed(_LOADERS)}.")
+    load, defaults = _LOADERS[name.casefold()]
+    options = dict(option.partition("=")[::2] for option in written) | options
+    if unknown := options.keys() - defaults.keys():
+        known = listed(defaults) or "none"
+        raise CredalError(f"{name} has no option {listed(unknown)}. Its options: {known}.")
+    return load(**defaults | {key: str(value) for key, value in options.items()})
+
+
+def is_benchmark(name: object) -> bool:
+    """Tells whether a name is a benchmark's. A file of that name comes first."""
+    if not isinstance(name, str) or os.path.isfile(name):
+        return False
+    return name.partition(":")[0].casefold() in _LOADERS
+
+
+def local_file(benchmark: str, filename: str) -> Path | None:
+    """Returns a benchmark's file under `CREDAL_JAX_DATA`, compressed or not, if it is there."""
+    root = os.environ.get("CREDAL_JAX_DATA")
+    folders = [Path(root, benchmark), Path(root)] if root else []
+    places = (folder / name for folder in folders for name in (filename, f"{filename}.gz"))
+    return next((path for path in places if path.is_file()), None)
+
+
+def from_hub(name: str, files: str) -> Any:
+    """Returns the data set's splits. `files` says what would serve in its place."""
+    try:
+        return load_from_hub(name)
+    except CredalError as error:
+        raise CredalError(
+            f"{error} Or put {files} into a folder, and name that folder in CREDAL_JAX_DATA."
+        ) from error
+
+
+@contextlib.contextmanager
+def expecting_its_schema(source: object) -> Iterator[None]:
+    try:
+        yield
+    except CredalError:
+        raise
+    except (zipfile.BadZipFile, csv.Error, LookupError, TypeError, ValueError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise CredalError(f"{source} is damaged ({cause}). Download it again.") from None
+
+
+def lines_of(path: Path) -> io.StringIO:
+    return io.StringIO(read_bytes(path, str(path)).decode("utf-8-sig"), newline="")
+
+
+def json_lines(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in lines_of(path) if line.strip()]
 
 
 def _csv_rows(
@@ -194,3 +263,14 @@ def _raw_ratings(rows: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, str, 
     for row in rows:
         chosen = [k for k, emotion in enumerate(EMOTIONS) if int(row[emotion])]
         yield row["id"], str(row.get("rater_id", "")), chosen
+
+
+# Each benchmark's loader, and the defaults of its options.
+_LOADERS: dict[str, tuple[Callable[..., VoteTable], dict[str, str]]] = {
+    "cebab": (cebab, {"train": "inclusive", "classes": "3"}),
+    "hatexplain": (hatexplain, {}),
+    "goemotions": (goemotions, {}),
+    "banking77": (banking77, {}),
+    "politeness": (politeness, {"domain": "wikipedia"}),
+    "synthetic_reviews": (example_votes, {}),
+}
