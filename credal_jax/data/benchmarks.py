@@ -15,9 +15,8 @@ from typing import Any
 import numpy as np
 
 from credal_jax.data.cells import unpacked
-from credal_jax.data.counting import table_of_items
 from credal_jax.data.formats import read_bytes
-from credal_jax.data.items import Item
+from credal_jax.data.items import Item, table_of_items
 from credal_jax.data.names import SPLITS, listed
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.read import read_table

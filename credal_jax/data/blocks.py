@@ -15,9 +15,8 @@ from jaxtyping import Bool
 
 from credal_jax.data import limits
 from credal_jax.data.benchmarks import is_benchmark
-from credal_jax.data.counting import table_of_items
 from credal_jax.data.given import as_table
-from credal_jax.data.items import Item, ItemCollector, comparable, item_of_row
+from credal_jax.data.items import Item, ItemCollector, comparable, item_of_row, table_of_items
 from credal_jax.data.names import SPLITS, column_key
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.queue_files import is_queue
@@ -88,8 +87,8 @@ class _Stream:
             sample.duplicates |= part.duplicates
             sample.warnings = list(dict.fromkeys(sample.warnings + part.warnings))[:9]
         if samples:
-            found = decide_roles(list(samples.values()), *self._options, votes=False)
-            self._roles = dict(zip(samples, found, strict=True))
+            files = decide_roles(list(samples.values()), *self._options, votes=False)
+            self._roles = {sample.name: roles for sample, roles in files}
         self._warnings = [f"{x.name}: {text}" for x in samples.values() for text in x.warnings]
         return bool(samples)
 
@@ -111,11 +110,8 @@ class _Stream:
         """Yields the position and the item of each row, or of each wanted one."""
         start = 0
         for part in self._parts():
-            roles, by_key = (
-                self._roles[part.name],
-                {column_key(n): x for n, x in part.columns.items()},
-            )
-            blank = [None] * len(part)
+            roles, blank = self._roles[part.name], [None] * len(part)
+            by_key = {column_key(name): cells for name, cells in part.columns.items()}
             part.columns = {name: by_key.get(column_key(name), blank) for name in roles.used()}
             for row, position in enumerate(range(start, start := start + len(part))):
                 if wanted is None or wanted[position]:

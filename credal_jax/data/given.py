@@ -12,8 +12,7 @@ from jaxtyping import Float
 from credal_jax.data.benchmarks import is_benchmark, load_benchmark
 from credal_jax.data.cells import Cell, parse_text
 from credal_jax.data.classes import Declared, declare_classes
-from credal_jax.data.counting import table_of_items
-from credal_jax.data.items import Item
+from credal_jax.data.items import Item, table_of_items
 from credal_jax.data.names import quoted
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.raw import as_numpy, is_array, is_frame

@@ -7,7 +7,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,10 @@ from credal_jax.data.names import (
     quoted,
     split_name,
 )
+from credal_jax.data.options import NONE
 from credal_jax.data.raw import SCALARS, RawTable
 from credal_jax.data.roles import Roles
-from credal_jax.data.table import Content, identity
+from credal_jax.data.table import Content, VoteTable, content_digest, identity
 from credal_jax.errors import CredalError
 
 _TO_JSON = json.JSONEncoder(default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x)).encode
@@ -123,12 +124,12 @@ def comparable(content: Content) -> bytes:
 class ItemCollector:
     """Merges the rows of one table after another into `items`.
 
-    With `skip_other_splits`, rows whose split has an unknown name are counted in `skipped`.
+    With `skip_other_splits`, rows whose split has an unknown name are left out.
     """
 
     def __init__(self, *, skip_other_splits: bool) -> None:
         self.items: list[Item] = []
-        self.skipped = collections.Counter[str]()
+        self._skipped = collections.Counter[str]()
         self._skip_other_splits, self._n_rows = skip_other_splits, 0
         self._by_key: dict[Hashable, list[int]] = {}
 
@@ -155,7 +156,7 @@ class ItemCollector:
         """Adds a row's item, or completes an earlier one with it, and returns its index."""
         if item.split and not split_name(item.split):
             if self._skip_other_splits:
-                self.skipped[item.split] += 1
+                self._skipped[item.split] += 1
                 return -1
             item.split = ""
         # Ids may restart in each split, and a row that names no split belongs to any.
@@ -168,6 +169,14 @@ class ItemCollector:
         known.append(len(self.items))
         self.items.append(item)
         return known[-1]
+
+    def warnings(self) -> list[str]:
+        counts = ", ".join(f"{n} of {quoted(split)}" for split, n in self._skipped.most_common(5))
+        message = (
+            f"skipped rows whose split is not train, validation or test: {counts}. If that column "
+            f"holds no splits, pass --split_column={NONE}."
+        )
+        return [message] if counts else []
 
 
 def _complete(item: Item, later: Item, roles: Roles) -> None:
@@ -216,3 +225,30 @@ def _is_total(table: RawTable, roles: Roles, text_column: str, row: int) -> bool
     # Labels 0 and 1 soon add up to a later label by chance, so one sum must be a new value.
     is_new = any(last not in above for *above, last in numbers)
     return is_new and all(math.isclose(last, sum(above), rel_tol=1e-4) for *above, last in numbers)
+
+
+def table_of_items(items: Sequence[Item]) -> VoteTable:
+    """Builds a vote table that has no slots."""
+    widths = [len(x.content) if isinstance(x.content, np.ndarray) else None for x in items]
+    if len(found := collections.Counter(widths).most_common()) > 1:
+        odd, usual = (
+            f"{items[widths.index(width)].locate()} has "
+            + ("a text" if width is None else f"{width} features")
+            for width, _ in (found[-1], found[0])
+        )
+        raise CredalError(f"{odd}, but {usual}. All rows need texts, or features of one width.")
+    width = widths[0] if items else None
+    contents, predicted = [item.content for item in items], [item.predicted for item in items]
+    return VoteTable(
+        ids=[item.id for item in items],
+        texts=contents if width is None else None,  # type: ignore[arg-type]
+        features=None if width is None else np.stack(contents),
+        groups=[x.group or content_digest(x.id if width == 0 else x.content) for x in items],
+        splits=[item.split for item in items],
+        meta=[item.meta for item in items],
+        annotators=[{} for _ in items],
+        slots=(),
+        votes=np.zeros((len(items), 0, 1), np.float32),
+        exact=np.zeros((len(items), 0), bool),
+        _predicted=predicted if width == 0 or any(x is not None for x in predicted) else None,
+    )

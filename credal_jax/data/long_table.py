@@ -1,4 +1,4 @@
-"""The long table, which every layout becomes: item, annotator, slot, class and weight."""
+"""The long table of votes, which every layout becomes, and the group-by that counts them."""
 
 import collections
 import dataclasses
@@ -9,74 +9,51 @@ from collections.abc import Hashable, Sequence
 from pathlib import PurePath
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from credal_jax.data import limits
 from credal_jax.data.answers import Vote, answers_by_row
+from credal_jax.data.classes import Changes, find_classes
+from credal_jax.data.items import Item, table_of_items
 from credal_jax.data.names import as_text, class_key, column_key, listed, split_name
 from credal_jax.data.raw import RawTable
-from credal_jax.data.roles import Roles
+from credal_jax.data.roles import Files, Roles
 from credal_jax.data.slot_columns import Form, SlotColumns
-from credal_jax.data.table import LABEL
+from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable, padded_votes
 from credal_jax.errors import CredalError
 
-# Each set of labels has one entry under this label, which counts the annotators who were asked.
-ASKED = ""
-# Named voters are numbered from 0, and unnamed ones from half of this.
-_VOTERS = 2**32
+Counts = Float[np.ndarray, "items classes"]
 
 
 @dataclasses.dataclass
 class SlotVotes:
-    """One slot's votes while they are collected, under the key `item * _VOTERS + voter`.
+    """One slot's part of the long table.
 
-    `classes` are those that the column's type declares, and `ordered` says if they are a scale.
+    Attributes:
+      name: The slot's name.
+      form: How its columns hold the votes.
+      classes: The classes that the column's type declares, if any.
+      ordered: Whether that type also says that they are a scale.
+      votes: The labels and weights under each item's index and voter. A voter is a string only if
+        it is an annotator's name.
     """
 
     name: str
     form: Form
     classes: tuple[str, ...] = ()
     ordered: bool = False
-    votes: dict[int, Vote] = dataclasses.field(default_factory=dict)
+    votes: dict[tuple[int, Hashable], Vote] = dataclasses.field(default_factory=dict)
 
 
-@dataclasses.dataclass(frozen=True)
 class LongTable:
-    """An entry for each vote, or for each class of a count. Unknown annotators are -1.
-
-    `annotator`, `slot` and `label` are positions in the lists `annotators`, `slots` and `labels`.
-    Labels are as the file spells them, and `exact` marks weights that are given probabilities.
-    """
-
-    item: Int[np.ndarray, " entries"]
-    annotator: Int[np.ndarray, " entries"]
-    slot: Int[np.ndarray, " entries"]
-    label: Int[np.ndarray, " entries"]
-    weight: Float[np.ndarray, " entries"]
-    exact: Bool[np.ndarray, " entries"]
-    annotators: list[str]
-    slots: list[SlotVotes]
-    labels: list[str]
-
-
-class VoteCollector:
-    """Takes the votes of one table after another, and counts each annotator's once."""
+    """Holds the votes of one raw table after another, and each annotator's only once."""
 
     def __init__(self) -> None:
-        self._slots: dict[str, SlotVotes] = {}
+        self.slots: dict[str, SlotVotes] = {}
         self._tally = collections.Counter[str]()
-        self._names: list[str] = []
-        self._numbers: dict[Hashable, int] = {}
-        self._unnamed = itertools.count(_VOTERS // 2)
-        self._number_of = functools.cache(self._number)
-
-    def _number(self, name: str) -> int:
-        """Numbers an annotator, who keeps the first spelling of her name."""
-        if (number := self._numbers.setdefault(class_key(name), len(self._names))) == len(
-            self._names
-        ):
-            self._names.append(name)
-        return number
+        self._unnamed = itertools.count()
+        spellings: dict[str, str] = {}
+        self._first_spelling = functools.cache(lambda x: spellings.setdefault(class_key(x), x))
 
     def add_table(self, table: RawTable, roles: Roles, items: Sequence[int]) -> int:
         """Adds the votes of each row to its item, and returns how many answers there were."""
@@ -95,9 +72,8 @@ class VoteCollector:
     ) -> int:
         read, n_answers = answers_by_row(table, roles, columns), 0
         slot_named = functools.cache(lambda name: self._slot(name, table, columns))
-        has_names = roles.slot_column and columns.slot == LABEL
-        names = table.columns[roles.slot_column] if roles.slot_column and has_names else None
-        votes = {} if names else slot_named(columns.slot).votes
+        slot_column = roles.slot_column if columns.slot == LABEL else None
+        votes = {} if slot_column else slot_named(columns.slot).votes
         # `label_2` is only a position, so another row's may be someone else.
         is_numbered = columns.columns[1:] and re.search(r"\d\)?$", columns.columns[-1])
         by_position = is_numbered and not columns.voters[0]
@@ -107,35 +83,34 @@ class VoteCollector:
             except CredalError as error:
                 place = f"{table.locate(row)}, column {listed(columns.columns, 3)}"
                 raise CredalError(f"{place}: {error}") from None
-            if names and answers:
-                votes = slot_named(as_text(names[row]).strip() or LABEL).votes
-            first = item * _VOTERS
+            if slot_column and answers:
+                votes = slot_named(as_text(table.columns[slot_column][row]).strip() or LABEL).votes
             if by_position and any(
-                votes.get(first + self._number_of(k), x) != x for k, x in answers
+                votes.get((item, self._first_spelling(name)), vote) != vote
+                for name, vote in answers
             ):
                 answers = [("", vote) for _, vote in answers]
             for name, vote in answers:
-                key = first + (self._number_of(name) if name else self._stand_in(vote))
+                key = item, self._first_spelling(name) if name else self._unnamed_voter(vote)
                 votes[key] = self._merged(votes[key], vote, name) if key in votes else vote
             n_answers += len(answers)
         return n_answers
 
     def _slot(self, name: str, table: RawTable, columns: SlotColumns) -> SlotVotes:
         key, first = column_key(name), columns.columns[0]
-        if key not in self._slots and len(self._slots) > limits.CONCEPTS:
-            raise CredalError(f"There are more than {limits.CONCEPTS} concepts. Choose fewer.")
-        slot = self._slots.setdefault(key, SlotVotes(LABEL if key == LABEL else name, columns.form))
+        slot = self.slots.setdefault(key, SlotVotes(LABEL if key == LABEL else name, columns.form))
+        _check_size(0, len(self.slots), 0)
         if (slot.form == "sets") != (columns.form == "sets"):
             raise CredalError(f"{name} holds sets of labels in some files only. See --multi_label.")
         slot.classes = slot.classes or table.class_names.get(first, ())
         slot.ordered |= first in table.ordered
         return slot
 
-    def _stand_in(self, vote: Vote) -> int:
-        """Numbers an unnamed voter. Copies of a row of counts are one, and so are a set's parts."""
+    def _unnamed_voter(self, vote: Vote) -> Hashable:
+        """Returns a new voter. Copies of a row of counts share one, and so do a set's parts."""
         if vote.kind in ("one", "set"):
             return next(self._unnamed)
-        return self._numbers.setdefault(None if vote.kind == "part" else vote, next(self._unnamed))
+        return None if vote.kind == "part" else vote
 
     def _merged(self, earlier: Vote, vote: Vote, name: str) -> Vote:
         """Adds a label to a voter's set, or else replaces her earlier vote."""
@@ -157,47 +132,127 @@ class VoteCollector:
         }
         return [f"{self._tally[key]} {text}" for key, text in messages.items() if self._tally[key]]
 
-    def long_table(self) -> LongTable:
-        """Lists the collected votes, with an entry for each of their labels."""
-        slots, labels = list(self._slots.values()), dict[str, int]()
-        parts = [np.zeros((0, 6))]
-        for index, slot in enumerate(slots):
-            distinct = {vote: code for code, vote in enumerate(dict.fromkeys(slot.votes.values()))}
-            asked = ((ASKED, 1.0),) if slot.form == "sets" else ()
-            entries = [
-                (index, labels.setdefault(label, len(labels)), weight, vote.kind == "exact")
-                for vote in distinct
-                for label, weight in asked + vote.weights
-            ]
-            codes = np.fromiter(map(distinct.get, slot.votes.values()), int)
-            sizes = np.array([len(asked + vote.weights) for vote in distinct], int)
-            keys, n = np.fromiter(slot.votes, int), sizes[codes]
-            # Each vote takes the run of entries that belongs to its code.
-            chosen = np.arange(n.sum()) + np.repeat(sizes.cumsum()[codes] - n.cumsum(), n)
-            voters = np.divmod(np.repeat(keys, n), _VOTERS)
-            parts.append(np.column_stack([*voters, np.reshape(entries, (-1, 4))[chosen]]))
-            slot.votes.clear()
-        table = np.concatenate(parts).T
-        item, voter, slot_index, label = table[:4].astype(int)
-        voter[voter >= len(self._names)] = -1
-        names = self._names, slots, list(labels)
-        return LongTable(item, voter, slot_index, label, table[4].copy(), table[5] > 0, *names)
+
+def count_votes(
+    items: Sequence[Item], long: LongTable, declared: Sequence[str]
+) -> tuple[VoteTable, list[str]]:
+    """Groups the long table by item, slot and class. A slot with no votes is left out.
+
+    Args:
+      items: The items that the long table refers to.
+      long: The votes.
+      declared: The slots whose classes the user declares, and whose labels are not tidied.
+
+    Returns:
+      The vote table, and warnings about how labels are spelled.
+    """
+    table, slots, blocks, exact, warnings = table_of_items(items), [], [], [], []
+    for source in sorted(long.slots.values(), key=lambda slot: slot.name != LABEL):
+        spellings, n_entries = _spellings(source)
+        if not any(spellings.values()):
+            continue
+        tidy = source.form != "sets" and column_key(source.name) not in map(column_key, declared)
+        known = BINARY if source.form == "indicator" else source.classes
+        classes, becomes, remarks = find_classes(source.name, spellings, known, n_entries, tidy)
+        counts, is_exact = _group_by_item_and_class(source, items, classes, becomes)
+        for slot, block in _slots_of(source, classes, counts):
+            slots.append(slot)
+            blocks.append(block)
+            exact.append(is_exact)
+        _name_annotators(table, source, becomes)
+        warnings += remarks
+    names = collections.Counter(column_key(slot.name) for slot in slots)
+    if twice := [name for name, count in names.items() if count > 1]:
+        raise CredalError(f"Two slots are named {listed(twice)}. Rename one of them.")
+    _check_size(len(items), len(slots), max((len(slot.classes) for slot in slots), default=0))
+    votes = padded_votes(len(items), blocks)
+    marks = np.array(exact, bool).reshape(len(slots), len(items)).T.copy()
+    return dataclasses.replace(table, slots=tuple(slots), votes=votes, exact=marks), warnings
 
 
-def name_file_annotators(
-    tables: Sequence[RawTable], all_roles: Sequence[Roles], items: Sequence[Sequence[int]]
-) -> None:
-    """Names an annotator after each file that has a row per item, and shares items with another."""
-    distinct = [set(rows) - {-1} for rows in items] if len(tables) > 1 else [set()]
-    files = [
-        (table, found)
-        for table, roles, rows, found in zip(tables, all_roles, items, distinct, strict=True)
-        if not (roles.annotator or roles.options.annotator)
-        # A few rows may have been pasted twice. Many repeats are several people's votes.
-        if len(rows) - rows.count(-1) - len(found) <= round(len(rows) / 5)
+def _spellings(source: SlotVotes) -> tuple[dict[str, float], int]:
+    """Returns the total weight of each label as it is spelled, and the number of entries."""
+    totals = collections.defaultdict[str, float](float)
+    n_entries = len(source.votes) if source.form == "sets" else 0  # An empty set is one too.
+    for vote, n_times in collections.Counter(source.votes.values()).items():
+        for label, weight in vote.weights:
+            totals[label] += n_times * weight
+            n_entries += n_times if weight else 0
+    totals.pop("", None)
+    return totals, n_entries
+
+
+def _group_by_item_and_class(
+    source: SlotVotes, items: Sequence[Item], classes: Sequence[str], becomes: Changes
+) -> tuple[Counts, Bool[np.ndarray, " items"]]:
+    """Returns the sums of one slot's weights, and which items have given probabilities."""
+    _check_size(len(items), 1, len(classes))
+    columns = {label: classes.index(name) for label, name in becomes.items() if name}
+    votes, item = source.votes.values(), np.array([item for item, _ in source.votes])
+    rows = np.repeat(item, [len(vote.weights) for vote in votes])
+    entries = [entry for vote in votes for entry in vote.weights]
+    counts = np.zeros((len(items), len(classes) + 1), np.float32)  # The last are dropped votes.
+    places = rows, [columns.get(label, -1) for label, _ in entries]
+    np.add.at(counts, places, [weight for _, weight in entries])
+    is_exact = np.isin(np.arange(len(items)), item[[vote.kind == "exact" for vote in votes]])
+    if (mixed := is_exact & (counts.sum(-1) > 1.001)).any():
+        raise CredalError(
+            f"{items[mixed.argmax()].locate()}: {source.name} has exact shares and other "
+            "votes, which cannot be added. Give the shares a number of votes (--vote_count)."
+        )
+    return counts[:, :-1], is_exact
+
+
+def _slots_of(
+    source: SlotVotes, classes: tuple[str, ...], counts: Counts
+) -> list[tuple[Slot, Counts]]:
+    """Returns the slot with its counts or, for sets, a yes/no concept for each chosen label."""
+    if source.form != "sets":
+        mapping = tuple((name, name) for name in source.classes) if source.ordered else ()
+        return [(Slot(source.name, classes, mapping, source.form == "indicator"), counts)]
+    asked = np.bincount([item for item, _ in source.votes], minlength=len(counts)).astype("f4")
+    names = [f"{source.name}.{x}" if column_key(x) == LABEL else x for x in classes]
+    return [
+        (Slot(name, BINARY, in_set=True), np.stack([asked - yes, yes], -1))
+        for name, yes in zip(names, np.minimum(counts.T, asked), strict=True)
+        if yes.any()
     ]
-    uses = collections.Counter(item for _, found in files for item in found)
-    shared = [table for table, found in files if any(uses[item] > 1 for item in found)]
+
+
+def _name_annotators(table: VoteTable, source: SlotVotes, becomes: Changes) -> None:
+    """Writes each named annotator's vote on one slot into the table's `annotators`."""
+
+    @functools.cache
+    def as_written(vote: Vote) -> str:
+        return ",".join(filter(None, (becomes.get(label) for label, n in vote.weights if n)))
+
+    for (item, voter), vote in source.votes.items():
+        if isinstance(voter, str) and ((written := as_written(vote)) or source.form == "sets"):
+            table.annotators[item].setdefault(source.name, {})[voter] = written  # type: ignore[attr-defined]
+
+
+def _check_size(*shape: int) -> None:
+    if shape[1] > limits.CONCEPTS + 1:
+        raise CredalError(f"There are more than {limits.CONCEPTS} concepts. Choose fewer.")
+    if np.prod(shape, dtype=float) > limits.TABLE_CELLS:
+        raise CredalError(
+            f"Items, slots and classes {shape} multiply to more than {limits.TABLE_CELLS}. "
+            "Merge classes or choose fewer concepts."
+        )
+
+
+def name_file_annotators(files: Files, items: Sequence[Sequence[int]]) -> None:
+    """Names an annotator after each file that has a row per item, and shares items with another."""
+    candidates = []
+    for (table, roles), rows in zip(files, items, strict=True):
+        if len(files) > 1 and not (roles.annotator or roles.options.annotator):
+            distinct = set(rows) - {-1}
+            # A few rows may have been pasted twice. Many repeats are several people's votes.
+            if len(rows) - rows.count(-1) - len(distinct) <= round(len(rows) / 5):
+                candidates.append((table, distinct))
+    uses = collections.Counter(item for _, distinct in candidates for item in distinct)
+    shared = [table for table, distinct in candidates if any(uses[item] > 1 for item in distinct)]
+    # The first of these ways to name the files that tells them all apart is taken.
     for names in (
         list(map(_stem, shared)),
         [PurePath(table.name).parent.name for table in shared],

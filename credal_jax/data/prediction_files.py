@@ -65,14 +65,12 @@ def write_rows(
     If the model's `slots` have a set of labels, a CSV file has no columns for each label.
     """
     suffix = check_suffix(path)
-    write = {".jsonl": _write_json_lines, ".csv": write_flat_csv, ".parquet": _write_parquet}[
-        suffix
-    ]
+    writers = {".jsonl": _write_json_lines, ".csv": write_flat_csv, ".parquet": _write_parquet}
     if suffix == ".csv" and (in_set := {slot.name for slot in slots if slot.in_set}):
         unused = () if has_label(slots) else _ABOUT_THE_LABEL
         rows = (_readable(row, in_set, unused) for row in rows)
     with replacing(Path(path).expanduser()) as draft:
-        write(rows, draft)
+        writers[suffix](rows, draft)
 
 
 def _readable(row: Row, in_set: Container[str], unused: Container[str]) -> Row:

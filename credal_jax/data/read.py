@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import gc
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,10 @@ import numpy as np
 from credal_jax.data.cells import Cell
 from credal_jax.data.classes import MISSING, Declared, by_slot, declare_classes
 from credal_jax.data.columns import unnest, with_samples
-from credal_jax.data.counting import count_votes
 from credal_jax.data.items import ItemCollector, tidy_rows
-from credal_jax.data.long_table import VoteCollector, name_file_annotators
+from credal_jax.data.long_table import LongTable, count_votes, name_file_annotators
 from credal_jax.data.names import class_key, column_key, flag, is_blank, listed, quoted
-from credal_jax.data.options import NONE, Classes, ReadOptions
+from credal_jax.data.options import Classes, ReadOptions
 from credal_jax.data.queue_files import (
     QUEUED,
     RELABEL,
@@ -28,7 +27,7 @@ from credal_jax.data.queue_files import (
     without_advice,
 )
 from credal_jax.data.raw import RawTable
-from credal_jax.data.roles import Roles, decide_roles, resolved_options, unused_columns
+from credal_jax.data.roles import Files, Roles, decide_roles, resolved_options, unused_columns
 from credal_jax.data.sources import read_raw
 from credal_jax.data.table import LABEL, VoteTable, checked_label_type, content_digest, join_tables
 from credal_jax.data.tools import from_tool, imported_votes
@@ -107,13 +106,14 @@ def read_table(
       needs_text: False allows any rows to have neither texts nor features.
       partly_labelled: Whether some files may have no votes, as they may beside a machine's labels.
     """
-    remembered, parts = remembered or ReadOptions(), []
+    remembered = remembered or ReadOptions()
+    partly_labelled |= bool(options.machine_label or remembered.machine_label)
     raw = [dataclasses.replace(t, name=title or t.name) for t in read_raw(source, options)]
     raw = [prepared(table, options, remembered) for table in raw]
-    partly_labelled |= bool(options.machine_label or remembered.machine_label)
-    if files := [table for table in raw if not is_queue(table)]:
-        all_roles = decide_roles(
-            files,
+    parts = []
+    if tables := [table for table in raw if not is_queue(table)]:
+        files = decide_roles(
+            tables,
             options,
             remembered,
             votes=votes,
@@ -121,18 +121,9 @@ def read_table(
             keep=keep,
             partly_labelled=partly_labelled,
         )
-        table = _vote_table(files, all_roles, votes, classes, partly_labelled)
-        parts.append(dataclasses.replace(table, options=resolved_options(options, all_roles)))
-    for queue in filter(is_queue, raw):
-        purposes, queue = queue.columns[QUEUED], without_advice(with_topic_labels(queue, options))
-        own = queue_options(queue, options)
-        all_roles = decide_roles([queue], own, ReadOptions(), votes=votes, keep=keep)
-        table = _vote_table([queue], all_roles, votes, classes)
-        answered = f"  {table.annotated.any(-1).sum()} of its {len(table)} items have answers"
-        notes = (*table.notes, answered) if votes else table.notes
-        biased = votes and any(purpose != SAMPLE for purpose in purposes)
-        marks: dict[str, Any] = {"_queued": [biased] * len(table), "_relabels": RELABEL in purposes}
-        parts.append(dataclasses.replace(table, notes=notes, options=options, **marks))
+        table = _vote_table(files, votes, classes, partly_labelled)
+        parts.append(dataclasses.replace(table, options=resolved_options(options, files)))
+    parts += [_read_queue(queue, options, keep, votes, classes) for queue in filter(is_queue, raw)]
     if classes:
         parts[0] = declare_classes(parts[0], classes)
     return join_tables(parts)
@@ -147,56 +138,67 @@ def prepared(table: RawTable, *options: ReadOptions) -> RawTable:
 
 
 def _vote_table(
-    tables: list[RawTable],
-    all_roles: list[Roles],
-    with_votes: bool,
-    classes: Declared | None,
-    partly_labelled: bool = False,
+    files: Files, with_votes: bool, classes: Declared | None, partly_labelled: bool = False
 ) -> VoteTable:
-    pairs = list(zip(tables, all_roles, strict=True))
-    items, votes = ItemCollector(skip_other_splits=with_votes), VoteCollector()
-    for table, roles in pairs if with_votes else ():
+    """Reads raw tables whose columns have their roles."""
+    # Gather the rows into items.
+    items = ItemCollector(skip_other_splits=with_votes)
+    for table, roles in files if with_votes else ():
         tidy_rows(table, roles)
-    indices = [items.add_table(table, roles) for table, roles in pairs]
-    skipped = ", ".join(f"{n} of {quoted(split)}" for split, n in items.skipped.most_common(5))
-    skipped = skipped and (
-        f"skipped rows whose split is not train, validation or test: {skipped}. If that column "
-        f"holds no splits, pass --split_column={NONE}."
-    )
+    indices = [items.add_table(table, roles) for table, roles in files]
     if not items.items:
-        raise CredalError(f"No rows are left: {skipped}")
-    name_file_annotators(tables, all_roles, indices)
-    n_answers = [votes.add_table(*pair, rows) for pair, rows in zip(pairs, indices, strict=True)]
-    for table, rows, count in zip(tables, indices, n_answers, strict=True):
+        raise CredalError(f"No rows are left: {items.warnings()[0]}")
+
+    # List every vote.
+    name_file_annotators(files, indices)
+    long = LongTable()
+    n_answers = [long.add_table(*file, rows) for file, rows in zip(files, indices, strict=True)]
+    for (table, _), rows, count in zip(files, indices, n_answers, strict=True):
         is_trained_on = (row >= 0 and items.items[row].split != "test" for row in rows)
         if any(n_answers) and not (count or partly_labelled) and any(is_trained_on):
             raise CredalError(
                 f"{table.name} gives no votes, though other files do. Name its label with --label, "
                 f"or leave it out. It has {with_samples(table, table.columns)}."
             )
-    long = votes.long_table()
-    declared = list(by_slot(classes, [slot.name for slot in long.slots])) if classes else []
-    result, spelling = count_votes(items.items, long, declared)
-    for table, roles in pairs:
-        table.warnings += _column_warnings(table, roles, result)
-    warnings = [*votes.warnings(), *filter(None, [skipped]), *spelling]
-    for message in [f"{table.name}: {x}" for table in tables for x in table.warnings] + warnings:
+
+    # Count them, and say how the files were read.
+    declared = list(by_slot(classes, [x.name for x in long.slots.values()])) if classes else []
+    result, about_spelling = count_votes(items.items, long, declared)
+    for table, roles in files:
+        table.warnings += imported_votes(table, [x for slot in roles.slots for x in slot.columns])
+        table.warnings += _repeated_inputs(table, roles, result)
+    warnings = [*long.warnings(), *items.warnings(), *about_spelling]
+    for message in [f"{table.name}: {x}" for table, _ in files for x in table.warnings] + warnings:
         warn(message)
-    notes = [line for table, roles in pairs for line in _described(table, roles)]
+    notes = [line for table, roles in files for line in _described(table, roles)]
     return dataclasses.replace(
         result,
-        notes=(*notes, *votes.notes(), *warnings),
-        _label_type=checked_label_type(_label_type(pairs), result.slots),
+        notes=(*notes, *long.notes(), *warnings),
+        _label_type=checked_label_type(_label_type(files), result.slots),
     )
 
 
-def _column_warnings(table: RawTable, roles: Roles, result: VoteTable) -> Iterator[str]:
-    """Warns of answers that may be imported fields, and of rows that may be votes on one item."""
-    if imported := imported_votes(table, [x for slot in roles.slots for x in slot.columns]):
-        yield (
-            f"if the tasks were imported with a field {listed(imported)}, this flat export shows "
-            "it as the answer of anyone who submitted none. Export as JSON to keep them apart."
-        )
+def _read_queue(
+    queue: RawTable, options: ReadOptions, keep: str | None, votes: bool, classes: Declared | None
+) -> VoteTable:
+    """Reads a work queue by its own columns, and marks the items whose answers cannot calibrate."""
+    purposes, queue = queue.columns[QUEUED], without_advice(with_topic_labels(queue, options))
+    own = queue_options(queue, options)
+    files = decide_roles([queue], own, ReadOptions(), votes=votes, keep=keep)
+    table = _vote_table(files, votes, classes)
+    answered = f"  {table.annotated.any(-1).sum()} of its {len(table)} items have answers"
+    is_biased = votes and any(purpose != SAMPLE for purpose in purposes)
+    return dataclasses.replace(
+        table,
+        notes=(*table.notes, answered) if votes else table.notes,
+        options=options,
+        _queued=[is_biased] * len(table),
+        _relabels=RELABEL in purposes,
+    )
+
+
+def _repeated_inputs(table: RawTable, roles: Roles, result: VoteTable) -> Iterator[str]:
+    """Warns if many rows have the same text or prediction, and so may be votes on one item."""
     inputs = list(filter(None, (roles.text, roles.text_pair))) or list(roles.predicted)
     if not (inputs and roles.slots) or roles.options.id or roles.group:
         return
@@ -205,20 +207,22 @@ def _column_warnings(table: RawTable, roles: Roles, result: VoteTable) -> Iterat
     rows = list(map(str, zip(*(table.columns[name] for name in inputs), strict=True)))
     if (n_distinct := len(set(rows))) >= 0.8 * min(len(rows), len(result)):
         return
+
+    def is_their_id(column: str) -> bool:
+        cells = list(map(str, table.columns[column]))
+        return len(set(zip(cells, rows, strict=True))) == len(set(cells)) == n_distinct
+
     # Any other column may be what tells such rows apart, unless it is an id for each text.
-    others, said = unused_columns(table, roles), "text" if roles.text else "prediction"
-    ids = [
-        name
-        for name in others
-        if column_key(name).endswith("id") and (keys := list(map(str, table.columns[name])))
-        if len(set(zip(keys, rows, strict=True))) == len(set(keys)) == n_distinct
-    ] or ([] if others or roles.text_pair or not roles.text else inputs)
-    if ids or roles.text:
-        advice = ids and f"If they are votes on one item, pass {flag('id', ids[0])}."
-        yield (
-            f"{len(rows) - n_distinct} rows repeat an earlier {said}, and were read as items of "
-            f"their own. {advice or f'The columns are {with_samples(table, table.columns)}.'}"
-        )
+    others = unused_columns(table, roles)
+    ids = [name for name in others if column_key(name).endswith("id") and is_their_id(name)]
+    if roles.text and not (others or roles.text_pair):
+        ids = [roles.text]
+    n_repeats, said = len(rows) - n_distinct, "text" if roles.text else "prediction"
+    fact = f"{n_repeats} rows repeat an earlier {said}, and were read as items of their own."
+    if ids:
+        yield f"{fact} If they are votes on one item, pass {flag('id', ids[0])}."
+    elif roles.text:
+        yield f"{fact} The columns are {with_samples(table, table.columns)}."
 
 
 def _described(table: RawTable, roles: Roles) -> list[str]:
@@ -241,7 +245,7 @@ def _described(table: RawTable, roles: Roles) -> list[str]:
     return [f"{table.name}: {n_rows} rows", *(f"  {line}" for line in lines if line)]
 
 
-def _label_type(pairs: Sequence[tuple[RawTable, Roles]]) -> str:
+def _label_type(files: Files) -> str:
     """Returns the name of the Python type that the label's values had.
 
     CSV cells and the names of counts have no type, and are taken for integers if they can be.
@@ -255,12 +259,12 @@ def _label_type(pairs: Sequence[tuple[RawTable, Roles]]) -> str:
         is_no_label = type(cell) is str and (class_key(cell) in MISSING or re.search("[,;|]", cell))
         return set() if is_blank(cell) or is_no_label else {type(cell)}
 
-    labels = [(t, x) for t, roles in pairs for x in roles.slots if x.slot == LABEL]
+    labels = [(t, x) for t, roles in files for x in roles.slots if x.slot == LABEL]
     typed = [(t, x.columns) for t, x in labels if x.form == "votes" and not t.delimiter]
     found = types([table.filled(name, 1000) for table, names in typed for name in names])
-    return (
-        "bool" if found == {bool} else next((x for x in (str, float) if x in found), int).__name__
-    )
+    if found == {bool}:
+        return "bool"
+    return "str" if str in found else "float" if float in found else "int"
 
 
 def checked(table: VoteTable) -> VoteTable:

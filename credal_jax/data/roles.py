@@ -66,6 +66,10 @@ class Roles:
         return {name for names in (*self.by_role().values(), *of_slots) for name in names if name}
 
 
+# Each raw table of a source, with the roles of its columns.
+Files = list[tuple[RawTable, Roles]]
+
+
 def decide_roles(
     tables: Sequence[RawTable],
     given: ReadOptions,
@@ -75,13 +79,16 @@ def decide_roles(
     needs_text: bool = True,
     keep: str | None = None,
     partly_labelled: bool = False,
-) -> list[Roles]:
+) -> Files:
     """Gives each column its role. The arguments are those of `read_table`."""
-    all_roles = [Roles(_options_for(table, tables, given, remembered)) for table in tables]
-    pairs = list(zip(tables, all_roles, strict=True))
-    _assign_item_roles(pairs, votes, needs_text)
+    files = [(table, Roles(_options_for(table, tables, given, remembered))) for table in tables]
+    # The second round leaves out a name that lost to a better one in any of the files.
+    passed_over = collections.defaultdict[str, set[str]](set)
+    for table, roles in (*files, *files):
+        _assign_item_roles(table, roles, passed_over, needs_text)
     order = remembered.features
-    for table, roles in pairs:
+    for table, roles in files:
+        _check_text(table, roles, votes, needs_text)
         roles.features = in_feature_order(roles.features, order, table.name, given.features)
         order = order if len(order) > 1 and "*" not in "".join(order) else roles.features
         kept = matching(table, keep) if keep else []
@@ -90,18 +97,21 @@ def decide_roles(
         machine = required(table, machine if votes else (), "machine_label")
         roles.meta = tuple(dict.fromkeys([*meta, *machine]))
     if votes:
-        _assign_votes(pairs, partly_labelled)
-    for table, roles in pairs:
+        for table, roles in files:
+            _assign_slots(table, roles)
+        _assign_remaining_label(files, partly_labelled)
+    for table, roles in files:
+        roles.slots = [with_voters(table, x, roles.annotator, roles.options) for x in roles.slots]
         refuse_duplicates(table, roles.used())
-    return all_roles
+    return files
 
 
-def resolved_options(given: ReadOptions, all_roles: Sequence[Roles]) -> ReadOptions:
+def resolved_options(given: ReadOptions, files: Files) -> ReadOptions:
     """Adds the roles that a model must keep for later files to the given options.
 
     Columns such as `count_*` and `label_*` are not added, since a later file may have more.
     """
-    first, slots = all_roles[0], [slot for roles in all_roles for slot in roles.slots]
+    first, slots = files[0][1], [slot for _, roles in files for slot in roles.slots]
     labels = [x.columns for x in slots if x.slot == LABEL and not x.columns[1:]]
     label = labels[0] if labels and column_key(labels[0][0]) != LABEL else ()
     return dataclasses.replace(
@@ -112,7 +122,7 @@ def resolved_options(given: ReadOptions, all_roles: Sequence[Roles]) -> ReadOpti
         label=given.label or (() if given.counts or given.shares else label),
         multi_label=given.multi_label or first.options.multi_label,
         machine_label=given.machine_label
-        or max((x.options.machine_label for x in all_roles), key=len),
+        or max((x.options.machine_label for _, x in files), key=len),
     )
 
 
@@ -182,37 +192,34 @@ def _free_columns(table: RawTable, options: ReadOptions) -> list[str]:
     return [name for name in table.columns if name not in taken and not is_inside(name, hidden)]
 
 
-def _assign_item_roles(pairs: list[tuple[RawTable, Roles]], votes: bool, needs_text: bool) -> None:
+def _assign_item_roles(
+    table: RawTable, roles: Roles, passed_over: dict[str, set[str]], needs_text: bool
+) -> None:
     """Finds the text or the features, and the columns that say which item a row is about."""
-    free = [_free_columns(table, roles.options) for table, roles in pairs]
-    passed_over = collections.defaultdict[str, set[str]](set)
-    # The second round leaves out a name that lost to a better one in any of the files.
-    for (table, roles), names in 2 * list(zip(pairs, free, strict=True)):
+    options, free = roles.options, _free_columns(table, roles.options)
 
-        def find(role: str, patterns: Sequence[str] = ()) -> str | None:
-            return _find(table, roles.options, names, role, patterns, passed_over[role])  # noqa: B023
+    def find(role: str, patterns: Sequence[str] = ()) -> str | None:
+        return _find(table, options, free, role, patterns, passed_over[role])
 
-        options, (plain_id, item_id, other_id) = roles.options, vocabulary.ROLES["id"]
-        roles.features = tuple(required(table, options.features, "features"))
-        roles.text = None if roles.features else find("text")
-        # A vector beside the text is there to be used, but only under the documented name.
-        vectors = vocabulary.ROLES["features"][: 1 if roles.text else 2]
-        if not (roles.features or options.text) and (vector := find("features", vectors)):
-            roles.features, roles.text = (vector,), None
-        roles.predicted = _predicted_columns(table, options.predicted, names)
-        roles.annotator = find("annotator")
-        if not options.annotator and sum(original_name(x) == roles.annotator for x in names) > 1:
-            roles.annotator = None  # Each vote in the row has such a column.
-        # In a file of annotations, `id` beside `item_id` numbers the rows.
-        roles.id = find("id", (item_id, plain_id, other_id) if roles.annotator else ())
-        if not (needs_text or options.text) and column_key(roles.text or "") == "question":
-            roles.text = roles.text if _has_words(table, [roles.text or ""]) else None
-        if not (roles.text or roles.features or roles.id) and roles.annotator:
-            roles.id = find("id", [vocabulary.TASK])
-        roles.text_pair = find("text_pair") if roles.text else None
-        roles.group, roles.split_column = find("group"), find("split_column")
-    for table, roles in pairs:
-        _check_text(table, roles, votes, needs_text)
+    roles.features = tuple(required(table, options.features, "features"))
+    roles.text = None if roles.features else find("text")
+    # A vector beside the text is there to be used, but only under the documented name.
+    vectors = vocabulary.ROLES["features"][: 1 if roles.text else 2]
+    if not (roles.features or options.text) and (vector := find("features", vectors)):
+        roles.features, roles.text = (vector,), None
+    roles.predicted = _predicted_columns(table, options.predicted, free)
+    roles.annotator = find("annotator")
+    if not options.annotator and sum(original_name(x) == roles.annotator for x in free) > 1:
+        roles.annotator = None  # Each vote in the row has such a column.
+    # In a file of annotations, `id` beside `item_id` numbers the rows.
+    plain_id, item_id, other_id = vocabulary.ROLES["id"]
+    roles.id = find("id", (item_id, plain_id, other_id) if roles.annotator else ())
+    if not (needs_text or options.text) and column_key(roles.text or "") == "question":
+        roles.text = roles.text if _has_words(table, [roles.text or ""]) else None
+    if not (roles.text or roles.features or roles.id) and roles.annotator:
+        roles.id = find("id", [vocabulary.TASK])
+    roles.text_pair = find("text_pair") if roles.text else None
+    roles.group, roles.split_column = find("group"), find("split_column")
 
 
 def _find(
@@ -289,37 +296,37 @@ def _check_text(table: RawTable, roles: Roles, votes: bool, needs_text: bool) ->
         )
 
 
-def _assign_votes(pairs: list[tuple[RawTable, Roles]], partly_labelled: bool) -> None:
-    """Finds the slots by options and names. Failing those, a sole remaining column is the label."""
-    for table, roles in pairs:
-        options, free = roles.options, _free_columns(table, roles.options)
-        counts = [x for x in free if re.fullmatch(vocabulary.VOTE_COUNT, column_key(x))]
-        # A column named `votes` may hold their number, or the votes themselves.
-        counts = [x for x in counts if all(number_or_nan(n) % 1 == 0 for n in table.filled(x, 999))]
-        roles.vote_count = _find(table, options, counts[:1], "vote_count", [".*"], set())
-        is_long = roles.annotator or has_repeats(table, roles.id)
-        free = free if is_long else []
-        roles.slot_column = _find(table, options, free, "slot_column", [vocabulary.SLOT], set())
-        roles.slots = named_slots(table, options, roles.used())
-        if not options.label and all(slot.slot != LABEL for slot in roles.slots):
-            others = [x for x in unused_columns(table, roles) if x in (table.answers or (x,))]
-            roles.slots[:0] = label_by_name(table, others, roles.vote_count)
-    # The label is in every file that needs one, and no other file has left it unused.
+def _assign_slots(table: RawTable, roles: Roles) -> None:
+    """Finds the columns of votes that the options or their own names point to."""
+    options, free = roles.options, _free_columns(table, roles.options)
+    counts = [x for x in free if re.fullmatch(vocabulary.VOTE_COUNT, column_key(x))]
+    # A column named `votes` may hold their number, or the votes themselves.
+    counts = [x for x in counts if all(number_or_nan(n) % 1 == 0 for n in table.filled(x, 999))]
+    roles.vote_count = _find(table, options, counts[:1], "vote_count", [".*"], set())
+    free = free if roles.annotator or has_repeats(table, roles.id) else []
+    roles.slot_column = _find(table, options, free, "slot_column", [vocabulary.SLOT], set())
+    roles.slots = named_slots(table, options, roles.used())
+    if not options.label and all(slot.slot != LABEL for slot in roles.slots):
+        others = [x for x in unused_columns(table, roles) if x in (table.answers or (x,))]
+        roles.slots[:0] = label_by_name(table, others, roles.vote_count)
+
+
+def _assign_remaining_label(files: Files, partly_labelled: bool) -> None:
+    """Takes the one column that all files without votes have left, and no other leaves unused."""
+    if partly_labelled and any(roles.slots for _, roles in files):
+        return
     unlabelled, left_unused = [], set[str]()
-    for table, roles in pairs:
+    for table, roles in files:
         if roles.slots or roles.options.label:
             left_unused.update(_remaining_columns(table, roles))
         elif remaining := _remaining_columns(table, roles):
             unlabelled.append((table, roles, remaining))
-    others_have_votes = any(roles.slots for _, roles in pairs)
     for table, roles, remaining in unlabelled:
         common = [x for x in remaining.keys() - left_unused if all(x in y for *_, y in unlabelled)]
-        if len(common) == 1 and not (partly_labelled and others_have_votes):
+        if len(common) == 1:
             roles.slots = [SlotColumns(LABEL, tuple(remaining[common[0]]))]
-        elif table.split != "test" and not (partly_labelled and others_have_votes):
+        elif table.split != "test":
             raise unclear_label(table, [name for names in remaining.values() for name in names])
-    for table, roles in pairs:
-        roles.slots = [with_voters(table, x, roles.annotator, roles.options) for x in roles.slots]
 
 
 def _remaining_columns(table: RawTable, roles: Roles) -> dict[str, list[str]]:

@@ -59,6 +59,17 @@ def class_mask(slots: Sequence[Slot]) -> Bool[np.ndarray, "slots classes"]:
     return np.arange(sizes.max(initial=1)) < sizes[:, None]
 
 
+def padded_votes(
+    n_items: int, blocks: Sequence[Float[np.ndarray, "items _classes"]]
+) -> Float[np.ndarray, "items slots classes"]:
+    """Stacks each slot's counts, with zeros where a slot has fewer classes than another."""
+    width = max((block.shape[1] for block in blocks), default=1)
+    votes = np.zeros((n_items, len(blocks), width), np.float32)
+    for index, block in enumerate(blocks):
+        votes[:, index, : block.shape[1]] = block
+    return votes
+
+
 def has_label(slots: Sequence[Slot]) -> bool:
     """Tells whether there is a label, which is then the first slot."""
     return bool(slots) and slots[0].name == LABEL
@@ -258,11 +269,8 @@ def regroup_classes(table: VoteTable, slots: Sequence[Slot]) -> VoteTable:
         elif slot.in_set and is_one_set:
             block[slot.classes[0]] += n_asked[:, 0]
         grown.append(dataclasses.replace(slot, classes=tuple(block)))
-        blocks.append(block)
-    votes = np.zeros((len(table), *class_mask(grown).shape), np.float32)
-    for position, block in enumerate(blocks):
-        for k, counts in enumerate(block.values()):
-            votes[:, position, k] = counts
+        blocks.append(np.reshape(list(block.values()), (len(block), len(table))).T)
+    votes = padded_votes(len(table), blocks)
     totals = votes.sum(-1, keepdims=True)
     exact &= totals[..., 0] > 0
     np.divide(votes, totals, out=votes, where=exact[..., None])

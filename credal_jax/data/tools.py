@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from credal_jax.data.cells import Cell, unpacked
-from credal_jax.data.names import as_text, column_key, is_blank
+from credal_jax.data.names import as_text, column_key, is_blank, listed
 from credal_jax.data.raw import RawTable, table_of_records
 from credal_jax.data.table import BINARY
 from credal_jax.errors import CredalError
@@ -272,9 +272,13 @@ def _qualtrics(table: RawTable) -> RawTable | None:
     return table
 
 
-def imported_votes(table: RawTable, columns: list[str]) -> list[str]:
-    """Finds the answers in a flat Label Studio export that may really be imported fields."""
+def imported_votes(table: RawTable, columns: list[str]) -> Iterator[str]:
+    """Warns of the answers in a flat Label Studio export that may really be imported fields."""
     if table.tool != FLAT_LABEL_STUDIO:
-        return []
+        return
     rows = [row for row, who in enumerate(table.columns["annotator"]) if not is_blank(who)]
-    return [name for name in columns if not any(is_blank(table.columns[name][i]) for i in rows)]
+    if full := [x for x in columns if not any(is_blank(table.columns[x][row]) for row in rows)]:
+        yield (
+            f"if the tasks were imported with a field {listed(full)}, this flat export shows "
+            "it as the answer of anyone who submitted none. Export as JSON to keep them apart."
+        )
