@@ -64,20 +64,23 @@ def label_of(cell: Cell) -> str:
     return name
 
 
+def as_float(cell: Cell) -> float:
+    """Parses a number, with a decimal comma or a percent sign too. Anything else is NaN."""
+    try:
+        if not isinstance(cell, str):
+            return float(cell)
+        text = cell.strip().replace("\u2212", "-").replace(",", ".")
+        return float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+
+
 def parse_number(cell: Cell) -> float:
     """Parses a count or a share."""
-    value = cell
-    if isinstance(cell, str):
-        value = cell.strip().lower().replace("\u2212", "-")
-        value = {"true": "1", "false": "0"}.get(value, value)
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", value):
-            raise CredalError(f"{quoted(cell)} could be thousands or a decimal. Drop the comma.")
-        value = value.replace(",", ".") if value.count(",") == 1 else value
-    try:
-        percent = isinstance(value, str) and value.endswith("%")
-        number = float(value[:-1]) / 100 if percent else float(value)
-    except (TypeError, ValueError, OverflowError):
-        number = math.nan
+    text = cell.strip().lower() if isinstance(cell, str) else ""
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        raise CredalError(f"{quoted(cell)} could be thousands or a decimal. Drop the comma.")
+    number = float(text == "true") if text in ("true", "false") else as_float(cell)
     if not 0 <= number <= limits.VOTES:
         raise CredalError(
             f"{quoted(cell)} is not a count or a share. Write a number from 0 to {limits.VOTES}."

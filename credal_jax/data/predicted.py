@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from credal_jax.data.cells import Cell, label_of
-from credal_jax.data.names import class_key, is_blank, listed, quoted
+from credal_jax.data.cells import Cell, as_float, label_of
+from credal_jax.data.names import class_key, listed, quoted
 from credal_jax.data.table import Slot, VoteTable
 from credal_jax.errors import CredalError, warn
 
@@ -112,10 +112,8 @@ def _by_position(
             )
         return dict(enumerate(map(_number, cell)))
     if not isinstance(cell, Mapping):
-        keys, is_class = (
-            tuple(sorted(map(class_key, classes))),
-            class_key(label_of(cell)) in positions,
-        )
+        keys = tuple(sorted(map(class_key, classes)))
+        is_class = class_key(label_of(cell)) in positions
         if keys not in _BINARY and not is_class:
             raise CredalError(
                 f"predicted is {quoted(cell)}, which names no class. For two classes, say whose "
@@ -140,12 +138,7 @@ def _by_position(
 
 
 def _number(cell: Cell) -> float:
-    try:
-        text = cell.strip().replace(",", ".") if isinstance(cell, str) else cell
-        number = float(text[:-1]) / 100 if str(text).endswith("%") else float(text)
-    except (TypeError, ValueError, OverflowError):
-        number = np.nan
-    if is_blank(cell) or not number < np.inf:
+    if not (number := as_float(cell)) < np.inf:
         raise CredalError(f"predicted holds {quoted(cell)}, which is no probability and no logit.")
     return number
 
