@@ -5,7 +5,6 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -94,12 +93,6 @@ def number_or_nan(cell: Cell) -> float:
         return 0.0 if is_blank(cell) else parse_number(cell)
     except CredalError:
         return math.nan
-
-
-def have_one_sum(rows: Sequence[Sequence[Cell]]) -> bool:
-    """Tells whether rows of numbers all add up to one total, as counts and shares do."""
-    sums = np.array([sum(map(number_or_nan, row)) for row in rows if not all(map(is_blank, row))])
-    return bool(len(sums) and sums.min() > 0 and np.ptp(sums) <= 0.021 * min(sums.max(), 47))
 
 
 def parse_text(cell: Cell) -> str:

@@ -6,8 +6,10 @@ import re
 from collections.abc import Container, Sequence
 from typing import Literal
 
+import numpy as np
+
 from credal_jax.data import vocabulary
-from credal_jax.data.cells import Cell, have_one_sum, number_or_nan
+from credal_jax.data.cells import Cell, number_or_nan
 from credal_jax.data.columns import (
     is_inside,
     leaf,
@@ -84,11 +86,6 @@ class SlotColumns:
         return flag(option, [x if self.slot == LABEL else f"{self.slot}={x}" for x in self.columns])
 
 
-def original_name(column: str) -> str:
-    """Returns `label` for `label.1`, which had that name until it was saved beside another."""
-    return _RENAMED.sub("", column)
-
-
 def named_slots(table: RawTable, options: ReadOptions, used: Container[str]) -> list[SlotColumns]:
     """Returns the slots that the options name, and else those under `concepts`."""
     entries = collections.defaultdict[str, list[str]](list)
@@ -162,7 +159,7 @@ def _multi_label(table: RawTable, entries: Sequence[str]) -> list[SlotColumns]:
 
 def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list[SlotColumns]:
     """Returns the label, if the names of the unused columns point to one. Two are an error."""
-    found, doubtful = list[SlotColumns](), list[str]()
+    found, is_doubtful = list[SlotColumns](), False
     numbers = collections.Counter(re.sub(r".*\D", "", name) for name in unused)
     for (kind, _), columns in _families(table, unused).items():
         # Beside `label_1` or `mood_1`, the column `annotator_1` says who voted.
@@ -170,17 +167,15 @@ def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list
         if kind in ("single", "annotators") or (kind == "people" and columns[1:] and not is_beside):
             found.append(_by_annotator(table, LABEL, columns))
         elif kind != "people" and len(classes := _without_total(columns)) > 1:
-            if kind != "tallies" or look_like_counts(_rows(table, classes)):
-                found.append(
-                    SlotColumns(LABEL, classes, "shares" if kind == "shares" else "counts")
-                )
+            if kind == "shares":
+                found.append(SlotColumns(LABEL, classes, "shares"))
+            elif kind == "counts" or look_like_counts(_rows(table, classes)):
+                found.append(SlotColumns(LABEL, classes, "counts"))
             else:
-                doubtful += columns
+                is_doubtful = True
     found = [x for x in found if any(table.filled(name, 1) for name in x.columns)] or found[:1]
-    if doubtful and not found:
-        if not _hold_counts(table, classes := _without_total(doubtful)):
-            raise unclear_label(table, unused)
-        return [SlotColumns(LABEL, classes, "counts")]
+    if is_doubtful and not found:
+        raise unclear_label(table, unused)
     if found and found[0].form == "votes" and total:
         # Further numbers that add up to the number of votes are counts, and the label their winner.
         rest = [x for x in unused if x not in found[0].columns and _is_numeric(table, x)]
@@ -217,57 +212,11 @@ def _families(table: RawTable, unused: list[str]) -> dict[tuple[str, str], list[
     return families
 
 
-def _hold_counts(table: RawTable, columns: Sequence[str]) -> bool:
-    """Tells counts from ratings and percentages: they have one sum, or zeros where all agree."""
-    rows = _rows(table, columns)
-    numbers = ([number_or_nan(x) for x in row] for row in rows if not any(map(is_blank, row)))
-    are_counts = have_one_sum(rows) or any(sum(row) == max(row) > 1 for row in numbers)
-    return are_counts and not have_one_sum([*rows, [100]])
-
-
 def _by_annotator(table: RawTable, slot: str, columns: Sequence[str]) -> SlotColumns:
     """Takes a column per annotator, unless `label_0, label_1` add up as counts of classes do."""
     if len(columns) > 1 and look_like_counts(_rows(table, columns)):
         raise _ratings_or_counts(table, slot, columns)
     return SlotColumns(slot, tuple(columns))
-
-
-def _ratings_or_counts(table: RawTable, slot: str, columns: Sequence[str]) -> CredalError:
-    return CredalError(
-        f"{table.name}: say what {with_samples(table, columns)} are. One per annotator: "
-        f"{SlotColumns(slot, tuple(columns)).flag()}. A count per class: "
-        f"{SlotColumns(slot, tuple(columns), 'counts').flag()}. For percentages, use --shares."
-    )
-
-
-def unclear_label(table: RawTable, columns: Sequence[str]) -> CredalError:
-    return NoLabelError(
-        f"{table.name}: it is unclear which of these columns holds the label: "
-        f"{with_samples(table, columns)}. Name it, or one column per annotator, with --label. Use "
-        "--counts or --shares for a column per class, --multi_label for sets of labels, --concepts "
-        "for other questions, and --label=none if there is no label."
-    )
-
-
-def _rows(table: RawTable, columns: Sequence[str]) -> list[tuple[Cell, ...]]:
-    return list(zip(*(table.columns[name][:1000] for name in columns), strict=True))
-
-
-def _is_numeric(table: RawTable, column: str) -> bool:
-    return any(number_or_nan(cell) >= 0 for cell in table.filled(column, 100))
-
-
-def look_like_counts(rows: Sequence[Sequence[Cell]]) -> bool:
-    """Tells whether rows of numbers have one sum, as counts and shares do and ratings do not."""
-    full = [tuple(map(number_or_nan, row)) for row in rows if not any(map(is_blank, row))]
-    n_distinct, has_fractions = len(set(full)), any(x % 1 > 0 for row in full for x in row)
-    if have_one_sum([*rows, [1]]):
-        return n_distinct > 1 or has_fractions
-    return n_distinct > 1 and len(rows) >= FEWEST_ROWS and have_one_sum(rows)
-
-
-def _without_total(columns: Sequence[str]) -> tuple[str, ...]:
-    return tuple(name for name in columns if "total" not in column_key(name).split("_"))
 
 
 def with_voters(
@@ -306,3 +255,60 @@ def with_voters(
             f"--annotator={NONE}."
         )
     return dataclasses.replace(slot, voters=(None,) * len(columns))
+
+
+def original_name(column: str) -> str:
+    """Returns `label` for `label.1`, which had that name until it was saved beside another."""
+    return _RENAMED.sub("", column)
+
+
+def unclear_label(table: RawTable, columns: Sequence[str]) -> CredalError:
+    return NoLabelError(
+        f"{table.name}: it is unclear which of these columns holds the label: "
+        f"{with_samples(table, columns)}. Name it, or one column per annotator, with --label. Use "
+        "--counts or --shares for a column per class, --multi_label for sets of labels, --concepts "
+        "for other questions, and --label=none if there is no label."
+    )
+
+
+def _ratings_or_counts(table: RawTable, slot: str, columns: Sequence[str]) -> CredalError:
+    return CredalError(
+        f"{table.name}: say what {with_samples(table, columns)} are. One per annotator: "
+        f"{SlotColumns(slot, tuple(columns)).flag()}. A count per class: "
+        f"{SlotColumns(slot, tuple(columns), 'counts').flag()}. For percentages, use --shares."
+    )
+
+
+def look_like_counts(rows: Sequence[Sequence[Cell]]) -> bool:
+    """Tells whether rows of numbers have one sum, as counts and shares do and ratings do not."""
+    full = [tuple(map(number_or_nan, row)) for row in rows if not any(map(is_blank, row))]
+    n_distinct, has_fractions = len(set(full)), any(x % 1 > 0 for row in full for x in row)
+    if _have_one_sum([*rows, [1]]):
+        return n_distinct > 1 or has_fractions
+    return n_distinct > 1 and len(rows) >= FEWEST_ROWS and _have_one_sum(rows)
+
+
+def _hold_counts(table: RawTable, columns: Sequence[str]) -> bool:
+    """Tells counts from ratings and percentages: they have one sum, or zeros where all agree."""
+    rows = _rows(table, columns)
+    numbers = ([number_or_nan(x) for x in row] for row in rows if not any(map(is_blank, row)))
+    are_counts = _have_one_sum(rows) or any(sum(row) == max(row) > 1 for row in numbers)
+    return are_counts and not _have_one_sum([*rows, [100]])
+
+
+def _have_one_sum(rows: Sequence[Sequence[Cell]]) -> bool:
+    """Tells whether rows of numbers all add up to one total, as counts and shares do."""
+    sums = np.array([sum(map(number_or_nan, row)) for row in rows if not all(map(is_blank, row))])
+    return bool(len(sums) and sums.min() > 0 and np.ptp(sums) <= 0.021 * min(sums.max(), 47))
+
+
+def _rows(table: RawTable, columns: Sequence[str]) -> list[tuple[Cell, ...]]:
+    return list(zip(*(table.columns[name][:1000] for name in columns), strict=True))
+
+
+def _is_numeric(table: RawTable, column: str) -> bool:
+    return any(number_or_nan(cell) >= 0 for cell in table.filled(column, 100))
+
+
+def _without_total(columns: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for name in columns if "total" not in column_key(name).split("_"))
