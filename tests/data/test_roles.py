@@ -8,6 +8,7 @@ import pytest
 import credal_jax as cj
 from credal_jax.data.annotators import annotator_votes
 from credal_jax.data.given import as_source, as_table
+from credal_jax.data.machine_labels import machine_votes, with_machine_labels
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.predicted import as_logits, read_predicted
 from credal_jax.data.table import Slot, regroup_classes
@@ -195,3 +196,9 @@ def test_names_titles_and_remarks_mislead_neither_delimiter_nor_label(tmp_path, 
 def test_a_models_text_column_is_no_stem_of_other_columns():
     rows = [{"text_a": "x", "text_b": "y"}]
     assert as_table(rows, remembered=ReadOptions(text="text"), votes=False).texts == [("x", "y")]
+
+
+def test_a_machines_label_counts_on_any_row_of_its_item(tmp_path):
+    content = "id,text,annotator,label,llm\n1,x,ann,a,\n1,x,bo,b,b\n2,y,ann,a,a"
+    table, _ = read(tmp_path, content, machine_label="llm")
+    assert machine_votes(with_machine_labels(table))[:, 0].tolist() == [[0, 1], [1, 0]]
