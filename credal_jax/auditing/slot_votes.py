@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Int
 
-from credal_jax.data.annotators import annotator_votes
+from credal_jax.data.long_table import annotator_votes
 from credal_jax.data.table import VoteTable
 
 

@@ -55,17 +55,6 @@ def answers_by_row(
     return readers[0] if len(readers) == 1 else lambda row: [x for f in readers for x in f(row)]
 
 
-def _check_thousands(table: RawTable, columns: Sequence[str]) -> None:
-    """Refuses a count of `1.000`, unless another, such as `0.000`, shows the point's meaning."""
-    texts = {cell.strip() for name in columns for cell in table.filled(name) if type(cell) is str}
-    doubtful = sorted(text for text in texts if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text))
-    if doubtful and not any(re.fullmatch(r"0?\.\d+", text) for text in texts):
-        raise CredalError(
-            f"{table.name}: the count {doubtful[0]!r} reads two ways. Write it as "
-            f"{float(doubtful[0]):g} or as {doubtful[0].replace('.', '')}."
-        )
-
-
 def _per_class_answers(
     table: RawTable, slot: SlotColumns, classes: list[str], totals: Sequence[Cell], row: int
 ) -> list[Answer]:
@@ -81,61 +70,6 @@ def _per_class_answers(
             raise CredalError(f"{quoted(cell)} is not a list of counts, or one share from 0 to 1.")
     who = table.columns[slot.voters[0]][row] if slot.voters[0] else table.annotator
     return _answer(who, (_counts if slot.form == "counts" else _shares)(pairs, totals[row]))
-
-
-def _answer(who: Cell, vote: Vote) -> list[Answer]:
-    """Keeps the annotator's name only for a single vote."""
-    return [(as_text(who).strip() if vote.kind == "one" else "", vote)] if vote.weights else []
-
-
-def _numbers(cells: Iterable[tuple[Cell, Cell]]) -> list[tuple[str, float]]:
-    """Reads empty cells as zeros. NaN is refused, unless the whole row is missing."""
-    pairs = list(cells)
-    if all(is_blank(cell) for _, cell in pairs):
-        return []
-    return [(label_of(k), 0.0 if is_blank(x) and x == x else parse_number(x)) for k, x in pairs]
-
-
-def _counted(pairs: Iterable[tuple[str, float]]) -> Vote:
-    weights = tuple(pairs)
-    return Vote(weights, "one" if [n for _, n in weights if n] == [1] else "counts")
-
-
-def _counts(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
-    """Reads whole numbers as counts, and fractions that sum to one as shares."""
-    pairs = _numbers(cells)
-    are_whole = all(abs(count - round(count)) < 1e-6 for _, count in pairs)
-    if are_whole and (sum(count for _, count in pairs) != 1 or is_blank(n_votes)):
-        return _counted((name, float(round(count))) for name, count in pairs)
-    if not _sums_to(1, pairs):
-        raise CredalError(
-            f"{quoted(dict(pairs))} is neither whole counts nor shares that sum to 1."
-        )
-    return _shares(pairs, n_votes)
-
-
-def _sums_to(whole: int, pairs: list[tuple[str, float]]) -> bool:
-    """Allows for each share's rounding to two digits."""
-    used = sum(share > 0 for _, share in pairs)
-    return abs(sum(share for _, share in pairs) / whole - 1) <= min(0.1, 0.0051 * max(used, 2))
-
-
-def _shares(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
-    """Reads shares or percentages: as counts if the number of votes is known, and else as exact."""
-    pairs = _numbers(cells)
-    if not (total := sum(share for _, share in pairs)):
-        return _counted(pairs)
-    if not (_sums_to(1, pairs) or _sums_to(100, pairs)):
-        raise CredalError(f"the shares sum to {total:.4g}, not to 1 or 100.")
-    if is_blank(n_votes):
-        return Vote(tuple((name, share / total) for name, share in pairs), "exact")
-    if (votes := parse_number(n_votes)) < 1 or not votes.is_integer():
-        raise CredalError(f"{quoted(n_votes)} is not a number of votes.")
-    counts = [share / total * votes for _, share in pairs]
-    rounded = [float(round(count)) for count in counts]
-    if sum(rounded) == votes and all(abs(x - round(x)) <= 0.0101 * votes for x in counts):
-        counts = rounded
-    return _counted(zip((name for name, _ in pairs), counts, strict=True))
 
 
 def _column_reader(
@@ -181,19 +115,6 @@ def _column_reader(
     return lambda row: read(cells[row], voters[row], totals[row])
 
 
-def _is_weighted(table: RawTable, roles: Roles, slot: SlotColumns) -> bool:
-    """Tells whether `vote_count` says how many annotators chose each row's label."""
-    if not roles.vote_count or roles.annotator or len(slot.columns) > 1:
-        return False
-    if not roles.options.vote_count and has_repeats(table, roles.id or roles.text):
-        raise CredalError(
-            f"{table.name}: items have several rows. If {roles.vote_count!r} counts the votes for "
-            f"each row's label, pass {flag('vote_count', roles.vote_count)}; if not, "
-            f"--vote_count={NONE}."
-        )
-    return bool(roles.options.vote_count)
-
-
 def _votes(value: Cell, who: Cell, total: Cell, by_annotator: bool) -> list[Answer]:
     """Reads a label, a list of votes, counts, shares, or votes by annotator."""
     pairs: Iterable[tuple[Cell, Cell]] = [(who, value)]
@@ -219,10 +140,6 @@ def _votes(value: Cell, who: Cell, total: Cell, by_annotator: bool) -> list[Answ
     ]
 
 
-def _is_digits(cell: Cell) -> bool:
-    return isinstance(cell, str) and bool(re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", cell))
-
-
 def _sets(cell: Cell, who: Cell, parse: Parser, alone: bool = True) -> Iterator[Answer]:
     """Reads one set of labels, a list of sets, or sets by annotator."""
     if isinstance(value := parse(cell), dict):
@@ -243,6 +160,65 @@ def _sets(cell: Cell, who: Cell, parse: Parser, alone: bool = True) -> Iterator[
     is_part = alone and not isinstance(value, list)
     name = as_text(who[0] if isinstance(who, list) and who else who).strip()
     yield name, Vote(weights, "part" if is_part else "set")
+
+
+def _answer(who: Cell, vote: Vote) -> list[Answer]:
+    """Keeps the annotator's name only for a single vote."""
+    return [(as_text(who).strip() if vote.kind == "one" else "", vote)] if vote.weights else []
+
+
+def _counts(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
+    """Reads whole numbers as counts, and fractions that sum to one as shares."""
+    pairs = _numbers(cells)
+    are_whole = all(abs(count - round(count)) < 1e-6 for _, count in pairs)
+    if are_whole and (sum(count for _, count in pairs) != 1 or is_blank(n_votes)):
+        return _counted((name, float(round(count))) for name, count in pairs)
+    if not _sums_to(1, pairs):
+        raise CredalError(
+            f"{quoted(dict(pairs))} is neither whole counts nor shares that sum to 1."
+        )
+    return _shares(pairs, n_votes)
+
+
+def _shares(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
+    """Reads shares or percentages: as counts if the number of votes is known, and else as exact."""
+    pairs = _numbers(cells)
+    if not (total := sum(share for _, share in pairs)):
+        return _counted(pairs)
+    if not (_sums_to(1, pairs) or _sums_to(100, pairs)):
+        raise CredalError(f"the shares sum to {total:.4g}, not to 1 or 100.")
+    if is_blank(n_votes):
+        return Vote(tuple((name, share / total) for name, share in pairs), "exact")
+    if (votes := parse_number(n_votes)) < 1 or not votes.is_integer():
+        raise CredalError(f"{quoted(n_votes)} is not a number of votes.")
+    counts = [share / total * votes for _, share in pairs]
+    rounded = [float(round(count)) for count in counts]
+    if sum(rounded) == votes and all(abs(x - round(x)) <= 0.0101 * votes for x in counts):
+        counts = rounded
+    return _counted(zip((name for name, _ in pairs), counts, strict=True))
+
+
+def _counted(pairs: Iterable[tuple[str, float]]) -> Vote:
+    weights = tuple(pairs)
+    return Vote(weights, "one" if [n for _, n in weights if n] == [1] else "counts")
+
+
+def _numbers(cells: Iterable[tuple[Cell, Cell]]) -> list[tuple[str, float]]:
+    """Reads empty cells as zeros. NaN is refused, unless the whole row is missing."""
+    pairs = list(cells)
+    if all(is_blank(cell) for _, cell in pairs):
+        return []
+    return [(label_of(k), 0.0 if is_blank(x) and x == x else parse_number(x)) for k, x in pairs]
+
+
+def _sums_to(whole: int, pairs: list[tuple[str, float]]) -> bool:
+    """Allows for each share's rounding to two digits."""
+    used = sum(share > 0 for _, share in pairs)
+    return abs(sum(share for _, share in pairs) / whole - 1) <= min(0.1, 0.0051 * max(used, 2))
+
+
+def _is_digits(cell: Cell) -> bool:
+    return isinstance(cell, str) and bool(re.fullmatch(r"\s*-?\d+(\.\d*)?\s*", cell))
 
 
 def _parallel_lists(
@@ -350,6 +326,30 @@ def _separator(place: str, texts: list[str], is_sets: bool) -> str:
                     f"the name of one class (--separator={NONE})."
                 )
     return NONE
+
+
+def _is_weighted(table: RawTable, roles: Roles, slot: SlotColumns) -> bool:
+    """Tells whether `vote_count` says how many annotators chose each row's label."""
+    if not roles.vote_count or roles.annotator or len(slot.columns) > 1:
+        return False
+    if not roles.options.vote_count and has_repeats(table, roles.id or roles.text):
+        raise CredalError(
+            f"{table.name}: items have several rows. If {roles.vote_count!r} counts the votes for "
+            f"each row's label, pass {flag('vote_count', roles.vote_count)}; if not, "
+            f"--vote_count={NONE}."
+        )
+    return bool(roles.options.vote_count)
+
+
+def _check_thousands(table: RawTable, columns: Sequence[str]) -> None:
+    """Refuses a count of `1.000`, unless another, such as `0.000`, shows the point's meaning."""
+    texts = {cell.strip() for name in columns for cell in table.filled(name) if type(cell) is str}
+    doubtful = sorted(text for text in texts if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text))
+    if doubtful and not any(re.fullmatch(r"0?\.\d+", text) for text in texts):
+        raise CredalError(
+            f"{table.name}: the count {doubtful[0]!r} reads two ways. Write it as "
+            f"{float(doubtful[0]):g} or as {doubtful[0].replace('.', '')}."
+        )
 
 
 def _check_containers(table: RawTable, slot: SlotColumns, column: str) -> None:

@@ -1,15 +1,19 @@
-"""The long table of votes, which every layout becomes, and the group-by that counts them."""
+"""The long table of votes, which every layout becomes, and the group-by that counts them.
+
+The counts lose who voted, so that is kept in `VoteTable.annotators`, which `annotator_votes` reads.
+"""
 
 import collections
 import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from credal_jax.data import limits
 from credal_jax.data.answers import Vote, answers_by_row
@@ -219,18 +223,6 @@ def _slots_of(
     ]
 
 
-def _name_annotators(table: VoteTable, source: SlotVotes, becomes: Changes) -> None:
-    """Writes each named annotator's vote on one slot into the table's `annotators`."""
-
-    @functools.cache
-    def as_written(vote: Vote) -> str:
-        return ",".join(filter(None, (becomes.get(label) for label, n in vote.weights if n)))
-
-    for (item, voter), vote in source.votes.items():
-        if isinstance(voter, str) and ((written := as_written(vote)) or source.form == "sets"):
-            table.annotators[item].setdefault(source.name, {})[voter] = written  # type: ignore[attr-defined]
-
-
 def _check_size(*shape: int) -> None:
     if shape[1] > limits.CONCEPTS + 1:
         raise CredalError(f"There are more than {limits.CONCEPTS} concepts. Choose fewer.")
@@ -272,3 +264,65 @@ def _stem(table: RawTable) -> str:
     stem = re.sub(r"(\.\w+)?(\.gz)?$", "", PurePath(table.name).name, count=1)
     words = [word for word in re.split(r"(?=[-_. ])", stem) if not split_name(word.strip("-_. "))]
     return "".join(words).strip("-_. ") if table.split else stem
+
+
+def _name_annotators(table: VoteTable, source: SlotVotes, becomes: Changes) -> None:
+    """Writes each named annotator's vote on one slot into the table's `annotators`."""
+
+    @functools.cache
+    def as_written(vote: Vote) -> str:
+        return ",".join(filter(None, (becomes.get(label) for label, n in vote.weights if n)))
+
+    for (item, voter), vote in source.votes.items():
+        if isinstance(voter, str) and ((written := as_written(vote)) or source.form == "sets"):
+            table.annotators[item].setdefault(source.name, {})[voter] = written  # type: ignore[attr-defined]
+
+
+class AnnotatorVotes(NamedTuple):
+    """One entry for each vote whose annotator is known. `annotators` index into `names`."""
+
+    items: Int[np.ndarray, " votes"]
+    annotators: Int[np.ndarray, " votes"]
+    classes: Int[np.ndarray, " votes"]
+    names: tuple[str, ...]
+
+
+def annotator_votes(table: VoteTable, slot: Slot) -> AnnotatorVotes:
+    """Returns a slot's named votes, under its final classes. Dropped votes are left out."""
+    sources, class_of = _named_votes_of(table, slot)
+    class_of = functools.cache(class_of)
+    names: dict[str, int] = {}
+    entries = [
+        (item, names.setdefault(who, len(names)), index)
+        for item, by_slot in enumerate(table.annotators)
+        for source in sources & by_slot.keys()
+        for who, vote in by_slot[source].items()
+        if (index := class_of(vote)) is not None
+    ]
+    items, annotators, classes = np.array(entries, int).reshape(-1, 3).T
+    return AnnotatorVotes(items, annotators, classes, tuple(names))
+
+
+def _named_votes_of(table: VoteTable, slot: Slot) -> tuple[set[str], Callable[[str], int | None]]:
+    """Returns the keys of `table.annotators` that hold the slot's votes, and how to read one."""
+    index = {class_key(name): k for k, name in enumerate(slot.classes)}
+    index |= {class_key(raw): index.get(class_key(name or "")) for raw, name in slot.mapping}  # type: ignore[misc]
+    keys = {key for by_slot in table.annotators for key in by_slot}
+    if direct := {key for key in keys if column_key(key) == column_key(slot.name)}:
+        return direct, lambda vote: index.get(class_key(vote))
+    # A concept that is one label of a multi-label column has its votes under that column's name.
+    label = LABEL if slot.name.casefold().endswith(f".{LABEL}") else class_key(slot.name)
+
+    @functools.cache
+    def holds(vote: str) -> bool:
+        return f",{label}," in f",{class_key(vote)},"
+
+    keys -= {other.name for other in table.slots}
+    sources = {
+        key
+        for key in keys
+        if any(
+            holds(vote) for by_slot in table.annotators for vote in by_slot.get(key, {}).values()
+        )
+    }
+    return sources, lambda vote: index.get(BINARY[holds(vote)])

@@ -106,38 +106,67 @@ def decide_roles(
     return files
 
 
-def resolved_options(given: ReadOptions, files: Files) -> ReadOptions:
-    """Adds the roles that a model must keep for later files to the given options.
+def _assign_item_roles(
+    table: RawTable, roles: Roles, passed_over: dict[str, set[str]], needs_text: bool
+) -> None:
+    """Finds the text or the features, and the columns that say which item a row is about."""
+    options, free = roles.options, _free_columns(table, roles.options)
 
-    Columns such as `count_*` and `label_*` are not added, since a later file may have more.
-    """
-    first, slots = files[0][1], [slot for _, roles in files for slot in roles.slots]
-    labels = [x.columns for x in slots if x.slot == LABEL and not x.columns[1:]]
-    label = labels[0] if labels and column_key(labels[0][0]) != LABEL else ()
-    return dataclasses.replace(
-        given,
-        text=given.text or first.text,
-        text_pair=given.text_pair or first.text_pair,
-        features=first.features,
-        label=given.label or (() if given.counts or given.shares else label),
-        multi_label=given.multi_label or first.options.multi_label,
-        machine_label=given.machine_label
-        or max((x.options.machine_label for _, x in files), key=len),
-    )
+    def find(role: str, patterns: Sequence[str] = ()) -> str | None:
+        return _find(table, options, free, role, patterns, passed_over[role])
+
+    roles.features = tuple(required(table, options.features, "features"))
+    roles.text = None if roles.features else find("text")
+    # A vector beside the text is there to be used, but only under the documented name.
+    vectors = vocabulary.ROLES["features"][: 1 if roles.text else 2]
+    if not (roles.features or options.text) and (vector := find("features", vectors)):
+        roles.features, roles.text = (vector,), None
+    roles.predicted = _predicted_columns(table, options.predicted, free)
+    roles.annotator = find("annotator")
+    if not options.annotator and sum(original_name(x) == roles.annotator for x in free) > 1:
+        roles.annotator = None  # Each vote in the row has such a column.
+    # In a file of annotations, `id` beside `item_id` numbers the rows.
+    plain_id, item_id, other_id = vocabulary.ROLES["id"]
+    roles.id = find("id", (item_id, plain_id, other_id) if roles.annotator else ())
+    if not (needs_text or options.text) and column_key(roles.text or "") == "question":
+        roles.text = roles.text if _has_words(table, [roles.text or ""]) else None
+    if not (roles.text or roles.features or roles.id) and roles.annotator:
+        roles.id = find("id", [vocabulary.TASK])
+    roles.text_pair = find("text_pair") if roles.text else None
+    roles.group, roles.split_column = find("group"), find("split_column")
 
 
-def unused_columns(table: RawTable, roles: Roles) -> list[str]:
-    """Returns the columns with no role. A nested object stands for its fields."""
-    used = roles.used() | set(table.item_columns)
-    opened = {parent for name in used & table.nested for parent in parents(name)}
-    whole = used | {parent for name in used if "*" in name for parent in parents(name)}
-    whole |= table.columns.keys() - opened
-    return [
-        name
-        for name in table.columns
-        if name not in used and name not in opened
-        if not (name in table.nested and is_inside(name, whole))
-    ]
+def _assign_slots(table: RawTable, roles: Roles) -> None:
+    """Finds the columns of votes that the options or their own names point to."""
+    options, free = roles.options, _free_columns(table, roles.options)
+    counts = [x for x in free if re.fullmatch(vocabulary.VOTE_COUNT, column_key(x))]
+    # A column named `votes` may hold their number, or the votes themselves.
+    counts = [x for x in counts if all(number_or_nan(n) % 1 == 0 for n in table.filled(x, 999))]
+    roles.vote_count = _find(table, options, counts[:1], "vote_count", [".*"], set())
+    free = free if roles.annotator or has_repeats(table, roles.id) else []
+    roles.slot_column = _find(table, options, free, "slot_column", [vocabulary.SLOT], set())
+    roles.slots = named_slots(table, options, roles.used())
+    if not options.label and all(slot.slot != LABEL for slot in roles.slots):
+        others = [x for x in unused_columns(table, roles) if x in (table.answers or (x,))]
+        roles.slots[:0] = label_by_name(table, others, roles.vote_count)
+
+
+def _assign_remaining_label(files: Files, partly_labelled: bool) -> None:
+    """Takes the one column that all files without votes have left, and no other leaves unused."""
+    if partly_labelled and any(roles.slots for _, roles in files):
+        return
+    unlabelled, left_unused = [], set[str]()
+    for table, roles in files:
+        if roles.slots or roles.options.label:
+            left_unused.update(_remaining_columns(table, roles))
+        elif remaining := _remaining_columns(table, roles):
+            unlabelled.append((table, roles, remaining))
+    for table, roles, remaining in unlabelled:
+        common = [x for x in remaining.keys() - left_unused if all(x in y for *_, y in unlabelled)]
+        if len(common) == 1:
+            roles.slots = [SlotColumns(LABEL, tuple(remaining[common[0]]))]
+        elif table.split != "test":
+            raise unclear_label(table, [name for names in remaining.values() for name in names])
 
 
 def _options_for(
@@ -192,36 +221,6 @@ def _free_columns(table: RawTable, options: ReadOptions) -> list[str]:
     return [name for name in table.columns if name not in taken and not is_inside(name, hidden)]
 
 
-def _assign_item_roles(
-    table: RawTable, roles: Roles, passed_over: dict[str, set[str]], needs_text: bool
-) -> None:
-    """Finds the text or the features, and the columns that say which item a row is about."""
-    options, free = roles.options, _free_columns(table, roles.options)
-
-    def find(role: str, patterns: Sequence[str] = ()) -> str | None:
-        return _find(table, options, free, role, patterns, passed_over[role])
-
-    roles.features = tuple(required(table, options.features, "features"))
-    roles.text = None if roles.features else find("text")
-    # A vector beside the text is there to be used, but only under the documented name.
-    vectors = vocabulary.ROLES["features"][: 1 if roles.text else 2]
-    if not (roles.features or options.text) and (vector := find("features", vectors)):
-        roles.features, roles.text = (vector,), None
-    roles.predicted = _predicted_columns(table, options.predicted, free)
-    roles.annotator = find("annotator")
-    if not options.annotator and sum(original_name(x) == roles.annotator for x in free) > 1:
-        roles.annotator = None  # Each vote in the row has such a column.
-    # In a file of annotations, `id` beside `item_id` numbers the rows.
-    plain_id, item_id, other_id = vocabulary.ROLES["id"]
-    roles.id = find("id", (item_id, plain_id, other_id) if roles.annotator else ())
-    if not (needs_text or options.text) and column_key(roles.text or "") == "question":
-        roles.text = roles.text if _has_words(table, [roles.text or ""]) else None
-    if not (roles.text or roles.features or roles.id) and roles.annotator:
-        roles.id = find("id", [vocabulary.TASK])
-    roles.text_pair = find("text_pair") if roles.text else None
-    roles.group, roles.split_column = find("group"), find("split_column")
-
-
 def _find(
     table: RawTable,
     options: ReadOptions,
@@ -263,11 +262,6 @@ def _predicted_columns(table: RawTable, entries: Sequence[str], free: list[str])
     return dict.fromkeys(whole or (by_class if is_numeric else ()), "")
 
 
-def _has_words(table: RawTable, columns: Iterable[str]) -> bool:
-    cells = (as_text(cell) for name in columns for cell in table.filled(name, 100))
-    return any(re.search(r"[^\W\d] [^\W\d]|[^\x00-\x7f]{5}", cell) for cell in cells)
-
-
 def _check_text(table: RawTable, roles: Roles, votes: bool, needs_text: bool) -> None:
     """Refuses a missing text, unless there are predictions, or only ids and their votes."""
     for role, column in (("text", roles.text), ("text_pair", roles.text_pair)):
@@ -296,37 +290,9 @@ def _check_text(table: RawTable, roles: Roles, votes: bool, needs_text: bool) ->
         )
 
 
-def _assign_slots(table: RawTable, roles: Roles) -> None:
-    """Finds the columns of votes that the options or their own names point to."""
-    options, free = roles.options, _free_columns(table, roles.options)
-    counts = [x for x in free if re.fullmatch(vocabulary.VOTE_COUNT, column_key(x))]
-    # A column named `votes` may hold their number, or the votes themselves.
-    counts = [x for x in counts if all(number_or_nan(n) % 1 == 0 for n in table.filled(x, 999))]
-    roles.vote_count = _find(table, options, counts[:1], "vote_count", [".*"], set())
-    free = free if roles.annotator or has_repeats(table, roles.id) else []
-    roles.slot_column = _find(table, options, free, "slot_column", [vocabulary.SLOT], set())
-    roles.slots = named_slots(table, options, roles.used())
-    if not options.label and all(slot.slot != LABEL for slot in roles.slots):
-        others = [x for x in unused_columns(table, roles) if x in (table.answers or (x,))]
-        roles.slots[:0] = label_by_name(table, others, roles.vote_count)
-
-
-def _assign_remaining_label(files: Files, partly_labelled: bool) -> None:
-    """Takes the one column that all files without votes have left, and no other leaves unused."""
-    if partly_labelled and any(roles.slots for _, roles in files):
-        return
-    unlabelled, left_unused = [], set[str]()
-    for table, roles in files:
-        if roles.slots or roles.options.label:
-            left_unused.update(_remaining_columns(table, roles))
-        elif remaining := _remaining_columns(table, roles):
-            unlabelled.append((table, roles, remaining))
-    for table, roles, remaining in unlabelled:
-        common = [x for x in remaining.keys() - left_unused if all(x in y for *_, y in unlabelled)]
-        if len(common) == 1:
-            roles.slots = [SlotColumns(LABEL, tuple(remaining[common[0]]))]
-        elif table.split != "test":
-            raise unclear_label(table, [name for names in remaining.values() for name in names])
+def _has_words(table: RawTable, columns: Iterable[str]) -> bool:
+    cells = (as_text(cell) for name in columns for cell in table.filled(name, 100))
+    return any(re.search(r"[^\W\d] [^\W\d]|[^\x00-\x7f]{5}", cell) for cell in cells)
 
 
 def _remaining_columns(table: RawTable, roles: Roles) -> dict[str, list[str]]:
@@ -339,7 +305,41 @@ def _remaining_columns(table: RawTable, roles: Roles) -> dict[str, list[str]]:
     return found
 
 
+def unused_columns(table: RawTable, roles: Roles) -> list[str]:
+    """Returns the columns with no role. A nested object stands for its fields."""
+    used = roles.used() | set(table.item_columns)
+    opened = {parent for name in used & table.nested for parent in parents(name)}
+    whole = used | {parent for name in used if "*" in name for parent in parents(name)}
+    whole |= table.columns.keys() - opened
+    return [
+        name
+        for name in table.columns
+        if name not in used and name not in opened
+        if not (name in table.nested and is_inside(name, whole))
+    ]
+
+
 def has_repeats(table: RawTable, column: str | None) -> bool:
     """Tells whether more than a fifth of the rows repeat an earlier row's value."""
     cells = table.filled(column) if column else []
     return len(set(map(str, cells))) < 0.8 * len(cells)
+
+
+def resolved_options(given: ReadOptions, files: Files) -> ReadOptions:
+    """Adds the roles that a model must keep for later files to the given options.
+
+    Columns such as `count_*` and `label_*` are not added, since a later file may have more.
+    """
+    first, slots = files[0][1], [slot for _, roles in files for slot in roles.slots]
+    labels = [x.columns for x in slots if x.slot == LABEL and not x.columns[1:]]
+    label = labels[0] if labels and column_key(labels[0][0]) != LABEL else ()
+    return dataclasses.replace(
+        given,
+        text=given.text or first.text,
+        text_pair=given.text_pair or first.text_pair,
+        features=first.features,
+        label=given.label or (() if given.counts or given.shares else label),
+        multi_label=given.multi_label or first.options.multi_label,
+        machine_label=given.machine_label
+        or max((x.options.machine_label for _, x in files), key=len),
+    )

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import credal_jax as cj
-from credal_jax.data.annotators import annotator_votes
 from credal_jax.data.given import as_table
+from credal_jax.data.long_table import annotator_votes
 from tests.data.samples import lines, read, saved
 from tests.support import counts
 

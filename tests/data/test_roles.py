@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 import credal_jax as cj
-from credal_jax.data.annotators import annotator_votes
 from credal_jax.data.given import as_source, as_table
+from credal_jax.data.long_table import annotator_votes
 from credal_jax.data.machine_labels import machine_votes, with_machine_labels
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.predicted import as_logits, read_predicted
