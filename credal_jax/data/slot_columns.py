@@ -159,7 +159,7 @@ def _multi_label(table: RawTable, entries: Sequence[str]) -> list[SlotColumns]:
 
 def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list[SlotColumns]:
     """Returns the label, if the names of the unused columns point to one. Two are an error."""
-    found, is_doubtful = list[SlotColumns](), False
+    found, doubtful = list[SlotColumns](), tuple[str, ...]()
     numbers = collections.Counter(re.sub(r".*\D", "", name) for name in unused)
     for (kind, _), columns in _families(table, unused).items():
         # Beside `label_1` or `mood_1`, the column `annotator_1` says who voted.
@@ -172,10 +172,11 @@ def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list
             elif kind == "counts" or look_like_counts(_rows(table, classes)):
                 found.append(SlotColumns(LABEL, classes, "counts"))
             else:
-                is_doubtful = True
+                doubtful += classes
     found = [x for x in found if any(table.filled(name, 1) for name in x.columns)] or found[:1]
-    if is_doubtful and not found:
-        raise unclear_label(table, unused)
+    if doubtful and not found:  # This is no `NoLabelError`, since there may well be votes.
+        advice = f"If {listed(doubtful)} count votes, pass {flag('counts', doubtful)}."
+        raise CredalError(f"{unclear_label(table, unused)} {advice}")
     if found and found[0].form == "votes" and total:
         # Further numbers that add up to the number of votes are counts, and the label their winner.
         rest = [x for x in unused if x not in found[0].columns and _is_numeric(table, x)]
