@@ -1,6 +1,5 @@
 """Turns whatever a caller gave as data into a vote table."""
 
-import functools
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -44,9 +43,9 @@ def as_table(
     The other arguments are those of `read_table`.
     """
     options = options or ReadOptions()
-    read = functools.partial(read_table, remembered=remembered, votes=votes, **how)
+    how |= {"remembered": remembered, "votes": votes}
     if isinstance(data, list | tuple) and any(map(_is_whole, data)):
-        parts = [as_table(part) if _is_whole(part) else read(part, options) for part in data]
+        parts = [as_table(x) if _is_whole(x) else read_table(x, options, **how) for x in data]
         data = checked(join_tables(parts)) if votes else join_tables(parts)
     if is_benchmark(data):
         if given := options.given():
@@ -55,7 +54,7 @@ def as_table(
     if isinstance(data, VoteTable):
         data = with_feature_order(data, remembered.features if remembered else ())
         return declare_classes(data, classes) if classes else data
-    table = read(data, options, classes=classes)
+    table = read_table(data, options, classes=classes, **how)
     return checked(table) if votes else table
 
 

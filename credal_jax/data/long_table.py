@@ -196,8 +196,8 @@ def _group_by_item_and_class(
     rows = np.repeat(item, [len(vote.weights) for vote in votes])
     entries = [entry for vote in votes for entry in vote.weights]
     counts = np.zeros((len(items), len(classes) + 1), np.float32)  # The last are dropped votes.
-    places = rows, [columns.get(label, -1) for label, _ in entries]
-    np.add.at(counts, places, [weight for _, weight in entries])
+    column = np.array([columns.get(label, -1) for label, _ in entries])
+    np.add.at(counts, (rows, column), [weight for _, weight in entries])
     is_exact = np.isin(np.arange(len(items)), item[[vote.kind == "exact" for vote in votes]])
     if (mixed := is_exact & (counts.sum(-1) > 1.001)).any():
         raise CredalError(
