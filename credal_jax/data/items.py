@@ -136,8 +136,8 @@ class ItemCollector:
     def add_table(self, table: RawTable, roles: Roles) -> list[int]:
         """Returns the index of each row's item, or -1 for a row that is skipped."""
         names = roles.text, roles.text_pair, roles.id, roles.group, roles.split_column
-        machine = roles.meta if roles.options.machine_label else ()  # Its labels travel in `meta`.
-        described = (*names, *roles.features, *roles.predicted, *machine, *table.item_columns)
+        described = (*names, *roles.features, *roles.predicted, *table.item_columns)
+        described += roles.machine_label
         columns = [table.columns[name] for name in described if name]
         signatures: Iterable[Hashable] = range(len(table))
         if columns and all(SCALARS.issuperset(map(type, cells)) for cells in columns):

@@ -39,7 +39,8 @@ _LABELS = ("label", "counts", "shares", "multi_label")
 class Roles:
     """The column that plays each part in one table.
 
-    `predicted` maps each of its columns to the class that the user named for it, if any.
+    `predicted` maps each of its columns to the class that the user named for it, if any. The
+    columns of `machine_label` are also among those of `meta`, in which their cells travel.
     """
 
     options: ReadOptions
@@ -54,11 +55,13 @@ class Roles:
     vote_count: str | None = None
     slot_column: str | None = None
     meta: tuple[str, ...] = ()
+    machine_label: tuple[str, ...] = ()
     slots: list[SlotColumns] = dataclasses.field(default_factory=list)
 
     def by_role(self) -> dict[str, list[str]]:
         """Returns the columns of each role that has any, apart from the votes."""
-        found = {k: x for k, x in vars(self).items() if x and k not in ("options", "slots")}
+        others = ("options", "slots", "machine_label")
+        found = {role: x for role, x in vars(self).items() if x and role not in others}
         return {role: [x] if isinstance(x, str) else list(x) for role, x in found.items()}
 
     def used(self) -> set[str]:
@@ -94,8 +97,8 @@ def decide_roles(
         kept = matching(table, keep) if keep else []
         meta = [*required(table, roles.options.meta, "meta"), *kept] or matching(table, "meta")
         machine = [entry.rpartition("=")[2] for entry in roles.options.machine_label]
-        machine = required(table, machine if votes else (), "machine_label")
-        roles.meta = tuple(dict.fromkeys([*meta, *machine]))
+        roles.machine_label = tuple(required(table, machine if votes else (), "machine_label"))
+        roles.meta = tuple(dict.fromkeys([*meta, *roles.machine_label]))
     if votes:
         for table, roles in files:
             _assign_slots(table, roles)
