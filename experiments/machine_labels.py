@@ -13,7 +13,7 @@ from absl import flags
 from jaxtyping import Float
 
 import credal_jax as cj
-from credal_jax.data.benchmarks.files import lines_of, local_file
+from credal_jax.data.benchmarks import lines_of, local_file
 from credal_jax.data.table import group_draws, leading
 from credal_jax.evaluation.prevalence import share_interval, share_with_worth
 from experiments.five_tasks.samples import sample

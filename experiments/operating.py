@@ -22,7 +22,7 @@ from experiments.record import launch, over_seeds, write_result
 PART = flags.DEFINE_enum("part", None, ["monitor", "domain", "weeks", "explain"], "", required=True)
 SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Choose on validation.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "Each has its own known intents.", lower_bound=1)
-DRAWS = flags.DEFINE_integer("draws", 50, "Batches to monitor for each seed.", lower_bound=1)
+DRAWS = flags.DEFINE_integer("draws", 10, "Batches to monitor for each seed.", lower_bound=1)
 OUT = flags.DEFINE_string("out", None, "The result file.")
 
 _KNOWN, _NEW, _BATCH, _TRAINING_ROWS = 30, 6, 600, 900

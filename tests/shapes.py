@@ -60,6 +60,8 @@ def check(function):
 
     @functools.wraps(function)
     def checked(*arguments, **keywords):
+        if jaxtyping.config.jaxtyping_disable:
+            return function(*arguments, **keywords)
         named = dict(zip(positional, arguments, strict=False)) | keywords
         with jaxtyped("context"):
             for name, value in named.items():

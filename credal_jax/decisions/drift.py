@@ -12,9 +12,9 @@ from jaxtyping import Bool, Float, Integer
 FEWEST_ROWS = 30
 # More rows than this add nothing, since a share must also grow by a certain amount.
 MOST_ROWS = 4000
-# Of each of the four tests, so together they raise a false alarm about once in a hundred times.
-_SIGNIFICANCE = 0.004
-_LEAST_GROWTH, _FAR = 0.03, 0.03
+# Of each of the four tests. It leaves room for cross-fitted scores, which are not independent.
+_SIGNIFICANCE = 0.001
+_LEAST_GROWTH, _FAR = 0.035, 0.03
 # The squared distance that the mean must move, as a share of the rows' variance.
 _LEAST_SHIFT = 0.03
 _SKETCH_WIDTH = 64

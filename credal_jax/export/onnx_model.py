@@ -93,6 +93,7 @@ class _Quantised(Model):
 
         session = onnxruntime.InferenceSession(to_onnx(fields, signature(contents), quantise=True))
         scores = Scores._make(map(run_sorted(session, texts).get, Scores._fields))
+        scores = scores._replace(choices=scores.choices.astype(np.int32))
         return scores, [text.flags for text in texts], None
 
 

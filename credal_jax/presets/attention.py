@@ -59,7 +59,7 @@ from credal_jax.training.stages import (
 from credal_jax.training.step import Batch
 
 CALIBRATORS = (
-    Stage(("bounds",), reads=("mean", "aleatoric", "epistemic", "votes", "calibration_votes")),
+    Stage(("bounds",), reads=("mean", "aleatoric", "epistemic", "calibration_votes")),
     Stage(("label_set",), reads=("mean", "calibration_votes")),
     Stage(("risk",), reads=("mean", "aleatoric", "calibration_votes")),
     Stage(("reducible",), reads=("mean", "aleatoric", "calibration_votes")),

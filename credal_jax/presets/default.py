@@ -43,9 +43,10 @@ _SIMILAR, _ROWS_AT_ONCE = 5, 4096
 # A head is kept if it lowers the held-out log loss by this share. The networks cost far more.
 _KERNEL_GAIN, _NETWORK_GAIN = 0.005, 0.05
 # The kernel head's skill is the share of the constant answer's log loss that it removes. Below the
-# first value the networks are needed. Above the second, many classes are told apart by topic, and
-# networks would need many examples of each to add anything. Otherwise a trial decides.
-_WEAK_SKILL, _STRONG_SKILL, _MANY_CLASSES, _FEW_EXAMPLES = 0.4, 0.6, 10, 30
+# weak value the networks are needed. With many classes, high skill means that topics tell them
+# apart, and networks add nothing; with few examples of each, so does good skill. Otherwise a trial
+# decides.
+_WEAK_SKILL, _GOOD_SKILL, _HIGH_SKILL, _MANY_CLASSES, _FEW_EXAMPLES = 0.4, 0.55, 0.75, 10, 30
 _TRIAL_ROWS = 1600
 
 
@@ -133,10 +134,10 @@ class Default(Attention):
             stack_losses(logits, shares, sample.votes, mask).sum()
             for logits, shares in ((counts, None), (0 * counts, np.asarray(kernel.shares)))
         )
-        skill, classes = 1 - alone / constant, max(self.classes)
-        few = len(splits.train) <= _FEW_EXAMPLES * classes and classes >= _MANY_CLASSES
-        if hosts.from_first(skill < _WEAK_SKILL or (skill > _STRONG_SKILL and few)):
-            return bool(hosts.from_first(skill > _STRONG_SKILL))
+        skill, classes = hosts.from_first(1 - alone / constant), max(self.classes)
+        enough = _GOOD_SKILL if len(splits.train) <= _FEW_EXAMPLES * classes else _HIGH_SKILL
+        if skill < _WEAK_SKILL or (skill > enough and classes >= _MANY_CLASSES):
+            return bool(skill > enough)
 
         trained, tried = np.split(
             everything, [np.sum(np.sort(draws)[: len(rows)] < np.sort(draws)[3 * len(rows) // 4])]

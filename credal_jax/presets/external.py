@@ -180,7 +180,8 @@ class BareExternal(External):
     def features(
         self, state: State, encoder: Encoder | None, table: VoteTable, label: Slot, **how: Any
     ) -> Features:
-        if not table._predicted and table.features is not None:  # A plain array of probabilities.
+        if table.features is not None and not table._is_bare and not any(table._predicted or ()):
+            # It was a plain array of probabilities.
             table = dataclasses.replace(table, _predicted=table.features.tolist())
         logits = logits_to_score(table, label, self.logits)
         return Features.of_vectors(logits).with_predicted(logits)

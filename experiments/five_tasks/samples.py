@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 import credal_jax as cj
-from credal_jax.data.benchmarks.files import json_lines, local_file
+from credal_jax.data.benchmarks import json_lines, local_file
 from credal_jax.data.table import LABEL, group_draws
 
 MOST_TRAINING_ROWS, SCORED_ROWS = 2000, 1000

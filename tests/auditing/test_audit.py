@@ -190,9 +190,9 @@ def test_weights_are_declared_and_reach_no_calibrator_and_come_from_no_held_out_
     assert abs(model.predict(test).aleatoric.mean() - cleaner) < (noisier - cleaner) / 4
 
     splits = make_splits(crowd.groups[:1100], np.array(crowd.splits[:1100]) == "validation")
-    outcomes = model._contents.calibration.rows.outcomes
+    outcomes = model._contents.calibration.outcomes
     votes = crowd.votes[splits.calibration, 0]
-    assert np.array_equal(outcomes.leading[:, 0], votes == votes.max(-1, keepdims=True))
+    assert np.array_equal(outcomes.plurality[:, 0] > 0, votes == votes.max(-1, keepdims=True))
 
     changed = with_other_votes(crowd, np.r_[splits.calibration, 1100:1400])
     other = cj.fit(changed, annotator_weights=True, **SMALL)
@@ -206,10 +206,10 @@ def test_each_fold_learns_its_weights_from_its_own_training_rows(crowd, monkeypa
     class Handed(Exception):  # noqa: N818
         pass
 
-    def stop(method, config, data_for, splits, *_):
-        raise Handed(data_for(np.arange(250))["tokens"].given)
+    def stop(*arguments):
+        raise Handed(arguments[-1](np.arange(250)))
 
-    monkeypatch.setattr(fitting, "fit_groups", stop)
+    monkeypatch.setattr(fitting, "cross_fit", stop)
     handed = []
     for table in (crowd, with_other_votes(crowd, np.arange(250, 600))):
         with pytest.raises(Handed) as caught:

@@ -123,8 +123,8 @@ def test_reducible_is_calibrated_to_the_distance_from_the_true_shares():
     distance = np.sum((p - truth) ** 2, -1)
     assert reducible.mean() == pytest.approx(distance.mean(), abs=0.01)
     assert disagreement.mean() == pytest.approx(1 - np.sum(truth**2, -1).mean(), abs=0.01)
-    fifths = distance[np.argsort(reducible)].reshape(5, -1).mean(-1)
-    assert fifths[-1] > 1.5 * fifths[0]
+    fifths = np.argsort(reducible).reshape(5, -1)
+    assert reducible[fifths].mean(-1) == pytest.approx(distance[fifths].mean(-1), abs=0.03)
 
 
 def test_the_cut_is_the_conformal_order_statistic():

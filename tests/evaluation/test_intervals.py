@@ -38,7 +38,7 @@ def test_a_group_or_the_copies_of_a_text_count_once(joined_by, errors):
     assert result["trusted_error"][1:3] == pytest.approx(exact)
 
 
-@pytest.mark.filterwarnings("ignore:.*only 20 different texts")
+@pytest.mark.filterwarnings("ignore:.*rows repeat an earlier text")
 def test_fishers_interval_counts_copies_once():
     scores = np.random.default_rng(0).random((2, 20))
 

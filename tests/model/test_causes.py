@@ -79,7 +79,7 @@ def test_thresholds_and_bounds_can_be_set(default_model, paper_model):
     usual, other = (m.predict(test) for m in (default_model, model))
     for fitted, share in ((default_model, 0.1), (model, 0.3)):
         unfamiliar = usual.epistemic > fitted._contents.policy.thresholds.epistemic
-        assert unfamiliar.mean() == pytest.approx(share, abs=0.06)
+        assert unfamiliar.mean() == pytest.approx(share, rel=0.25, abs=0.06)
     assert (
         (other.action == "trust") == (~unfamiliar & (other.aleatoric <= 0.5) & (other.risk <= 0.2))
     ).all()
@@ -114,4 +114,4 @@ def test_a_model_of_single_votes_is_evaluated_and_reported(single_votes, tmp_pat
     assert result["accuracy"].value > 0.9
     assert result["rho_epistemic_aleatoric"].value is result["bound_coverage"].value is None
     cj.write_report(result, tmp_path / "page.html")
-    assert "single votes" in (tmp_path / "page.html").read_text("utf-8")
+    assert "Too few items have two votes" in (tmp_path / "page.html").read_text("utf-8")

@@ -60,7 +60,7 @@ def test_the_report_says_when_a_need_did_not_hold(default_model, fresh, tmp_path
     with pytest.warns(cj.CredalWarning, match="drifted"):
         cj.write_report(model.evaluate(spoilt, resamples=0), tmp_path / "page.html")
     notes = re.findall('class="note">(.*?)</p>', (tmp_path / "page.html").read_text("utf-8"))
-    assert ("over the limit" in notes[0], "drifted" in notes[1]) == (True, True)
+    assert ("is broken" in notes[0], "drifted" in notes[1]) == (True, True)
 
 
 def test_the_commands(default_model, tmp_path, capsys):

@@ -171,6 +171,7 @@ def test_the_class_mapping_is_kept_and_a_class_seen_only_in_test_is_an_error_mad
     assert result["accuracy"].value < 0.55
 
 
+@pytest.mark.filterwarnings("ignore:label has nearly empty classes")
 def test_test_rows_add_no_class(table):
     rows = [*synthetic_rows(), {"features": [0] * 8, "label": "new", "split": "test"}]
     assert cj.fit(rows, **SMALL).slots[0].classes == ("a", "m", "z")

@@ -42,7 +42,8 @@ def ratings():
 
 @pytest.fixture(scope="module")
 def data():
-    return cj.read_votes(ratings(), classes={"heat": HEAT})
+    with pytest.warns(cj.CredalWarning, match="'n/a' stayed a class"):
+        return cj.read_votes(ratings(), classes={"heat": HEAT})
 
 
 @pytest.fixture(scope="module")

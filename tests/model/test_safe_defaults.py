@@ -46,6 +46,7 @@ def test_a_model_that_knows_little_trusts_little_and_says_so(capsys):
     assert set(actions) <= {"trust", "data"}
 
 
+@pytest.mark.filterwarnings("ignore:.* are in both train and validation")
 def test_validation_rows_that_are_copies_of_training_rows_neither_tune_nor_calibrate(default_model):
     rows = synthetic_rows()
     copies = [
@@ -57,6 +58,7 @@ def test_validation_rows_that_are_copies_of_training_rows_neither_tune_nor_calib
     assert found.tuned_on.tolist() == clean.tuned_on.tolist()
 
 
+@pytest.mark.filterwarnings("ignore:.* are in both train and validation")
 def test_validation_rows_in_a_training_rows_group_train_with_it():
     rows = [row | {"group": i % 1000} for i, row in enumerate(synthetic_rows(0, 600, 1000, 0))]
     contents = cj.fit(rows, **SMALL)._contents

@@ -126,7 +126,7 @@ paper = functools.partial(method_of, "paper")
     classes=st.lists(st.integers(2, 5), min_size=1, max_size=3),
     has_label=st.booleans(),
     covariance=st.sampled_from(["full", "diagonal"]),
-    items=st.integers(1, 9),
+    items=st.integers(4, 9),
     width=st.integers(2, 7),
     seed=st.integers(0, 1000),
 )

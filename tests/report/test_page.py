@@ -179,7 +179,7 @@ def test_unfamiliar_items_are_clustered_by_theme():
     items = [{"text": f"A {theme} n{i}", "label": "ab"[i % 2]} for i, theme in enumerate(themes)]
     rows = [{"label": "a", "action": "data" if i < 14 else "trust"} for i in range(len(items))]
     found = clusters(cj.evaluate(rows, items, resamples=0)._details)
-    assert [(c.size, sorted(c.words), c.wrong) for c in found] == [
+    assert [(c.size, sorted(c.keywords), c.wrong) for c in found] == [
         (8, ["delivery", "lost", "parcel"], 0.5),
         (6, ["crypto", "transfer", "wallet"], 0.5),
     ]

@@ -285,7 +285,7 @@ def test_the_openapi_schema_describes_the_rows(port):
     schema = call(port, path="/openapi.json", Authorization="")[1]
     assert set(schema["paths"]) == {"/health", "/v1/predict", "/setup", "/predict"}
     (row,) = call(port, {"texts": ["a"]})[1]["rows"]
-    assert set(schema["components"]["schemas"]["Row"]["properties"]) == {*row, "rating"}
+    assert set(schema["components"]["schemas"]["Row"]["properties"]) == {*row, "rating", "labels"}
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/docs") as page:
         assert page.headers.get_content_type() == "text/plain"
         assert b"POST /v1/predict" in page.read()
