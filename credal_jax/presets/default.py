@@ -47,7 +47,7 @@ _KERNEL_GAIN, _NETWORK_GAIN = 0.005, 0.05
 # apart, and networks add nothing; with few examples of each, so does good skill. Otherwise a trial
 # decides.
 _WEAK_SKILL, _GOOD_SKILL, _HIGH_SKILL, _MANY_CLASSES, _FEW_EXAMPLES = 0.4, 0.55, 0.75, 10, 30
-_TRIAL_ROWS = 1600
+_FEWEST_FOR_TRIAL, _TRIAL_ROWS = 120, 1600
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -138,7 +138,8 @@ class Default(Attention):
         enough = _GOOD_SKILL if len(splits.train) <= _FEW_EXAMPLES * classes else _HIGH_SKILL
         if skill < _WEAK_SKILL or (skill > enough and classes >= _MANY_CLASSES):
             return bool(skill > enough)
-
+        if len(rows) < _FEWEST_FOR_TRIAL:
+            return False
         trained, tried = np.split(
             everything, [np.sum(np.sort(draws)[: len(rows)] < np.sort(draws)[3 * len(rows) // 4])]
         )
