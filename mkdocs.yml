@@ -29,21 +29,18 @@ plugins:
             separate_signature: true
             filters: ["!^_"]
 nav:
-  - Start: index.md
+  - Get started: index.md
   - Guides:
-      - guides/votes.md
-      - guides/external.md
       - guides/error-targets.md
-      - guides/queues.md
+      - guides/evaluation.md
+      - guides/healthy.md
+      - guides/language-model.md
       - guides/audit.md
-      - guides/ordered.md
-      - guides/corrections.md
-      - guides/fine-tuning.md
-      - guides/sklearn.md
-      - guides/sharing.md
-      - guides/serving.md
-      - guides/export.md
-      - guides/scale.md
+      - guides/tasks.md
+      - guides/external.md
+      - guides/encoders.md
+      - guides/storage.md
+      - guides/deploy.md
       - For researchers:
           - guides/flax.md
           - guides/per-class.md
@@ -51,8 +48,6 @@ nav:
   - Concepts:
       - concepts/scores.md
       - concepts/method.md
-      - concepts/guarantees.md
-      - concepts/glossary.md
   - Results:
       - results/causes.md
       - results/accuracy.md
@@ -66,6 +61,8 @@ nav:
       - results/per-class.md
       - results/alternatives.md
   - Reference:
+      - reference/data.md
+      - reference/settings.md
       - Python API:
           - reference/api/package.md
           - reference/api/sklearn.md
@@ -75,18 +72,4 @@ nav:
           - reference/api/perclass.md
           - reference/api/selective.md
           - reference/api/baselines.md
-      - reference/data.md
-      - reference/predictions.md
-      - reference/settings.md
-      - reference/evaluation.md
-      - reference/audit.md
-      - reference/encoders.md
-      - reference/storage.md
-      - reference/server.md
-      - reference/export.md
-      - reference/core.md
-      - reference/formulas.md
-      - reference/baselines.md
-      - reference/datasets.md
-      - reference/dependencies.md
   - Changelog: changelog.md

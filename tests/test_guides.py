@@ -40,8 +40,8 @@ SMALL_PRESETS = {
     "external": SMALL,
     "tuned": TUNED | {"epochs": 1, "min_steps": 0},
 }
-FIRST_STEPS, LATER_STEPS = (GUIDES / "votes.md").read_text("utf-8").split("\n## 3. ")
-CONTINUES = "continue from [step 2 of the first guide]"
+FIRST_STEPS, LATER_STEPS = (ROOT / "docs/index.md").read_text("utf-8").split("\n## 3. ")
+CONTINUES = "(../index.md#2-fit-a-model)"
 NOT_RUN = re.compile(r"# Not run in the tests[^:\n]*: \w+")
 
 # The guides' error targets suit DistilBERT, and the tiny encoder may be too weak for them.
@@ -60,13 +60,22 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def answer(queue):
-    """Fills in a queue, as the person who labels it would."""
-    rows = [row | {"label": "positive;neutral"} for row in read_csv(queue)]
+def answer(queue, label):
+    """Fills in a queue, as the person who labels it would. `label` gives a row's answer."""
+    rows = [row | {"label": label(row)} for row in read_csv(queue)]
+    assert rows, f"{queue} has nothing to label."
     with open(queue, "w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))
         writer.writeheader()
         writer.writerows(rows)
+
+
+def by_keywords(row):
+    if row["text"].startswith("My "):
+        return "delivery"
+    good = re.findall("wonderful|excellent|perfect|superb|lovely|outstanding", row["text"])
+    bad = re.findall("awful|terrible|dreadful|horrible|appalling|disgrace", row["text"])
+    return ("negative", "neutral", "positive")[np.sign(len(good) - len(bad)) + 1]
 
 
 @contextlib.contextmanager
@@ -105,7 +114,11 @@ def run_shell(code, servers, addresses):
             case ["credal-jax", *arguments]:
                 assert main(arguments) == 0, line
                 if arguments[0] == "select" and (queue := re.search(r"--out=(\S+\.csv)", line)):
-                    answer(queue[1])
+                    answer(queue[1], by_keywords)
+                if arguments[0] == "monitor":
+                    folder = Path(re.search(r"--out=(\S+)", line)[1])
+                    answer(folder / "topics.csv", lambda row: "delivery")
+                    answer(folder / "sample.csv", by_keywords)
             case ["python", script, *_]:
                 with mock.patch.object(sys, "argv", words[1:]):
                     runpy.run_path(script, run_name="__main__")
@@ -159,7 +172,7 @@ def small_settings():
 
 @pytest.fixture(scope="module")
 def after_step_2(hub_cache, tmp_path_factory):
-    """The folder that the first two steps of the first guide leave."""
+    """The folder that the first two steps of the start page leave."""
     with contextlib.chdir(folder := tmp_path_factory.mktemp("first-steps")):
         run(FIRST_STEPS)
     return folder
@@ -195,26 +208,20 @@ def test_readme(follow):
     assert main(["example", "--out=."]) == 2  # It never replaces a user's file.
 
 
-@pytest.mark.slow
-def test_start_page(follow):
-    follow(ROOT / "docs/index.md")
-    assert Path("credal-jax-demo.html").is_file()
-
-
-def test_votes(after_step_2, tmp_path, monkeypatch):
+def test_start_page(after_step_2, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(after_step_2, tmp_path, dirs_exist_ok=True))
-    run(LATER_STEPS)
+    assert run(LATER_STEPS)["model"].id == cj.load("reviews-model").id
     assert len(read_csv("predictions.csv")) == 200
-    assert [len(read_csv(name)) for name in ("review.csv", "queue.csv")] == [20, 50]
-    assert cj.load("better").id != cj.load("careful").id
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:There are only .* training rows")
 def test_external(follow):
     page = follow("external.md")
-    texts = list(page["data"].texts[:20])
-    ours = [row.label for row in page["model"].predict(page["rows"](texts))]
-    assert ours == page["yours"].predict(texts).tolist()
-    assert cj.load("wrapped").config.preset == "external"
+    rows = {"text": page["texts"][:20], "predicted": page["predicted"][:20]}
+    ours = [row.label for row in page["model"].predict(rows)]
+    assert ours == [max(p, key=p.get) for p in rows["predicted"]]
+    assert page["classifier"].score(page["X"], page["y"]) > 0.9
 
 
 @pytest.mark.slow
@@ -227,8 +234,9 @@ def test_external_with_pytorch(follow, hub_cache, tiny_encoder, tmp_path):
     hf.AutoTokenizer.from_pretrained(tiny_encoder).save_pretrained("classifier")
     cache_as("distilbert/distilbert-base-uncased-finetuned-sst-2-english", "classifier", hub_cache)
     page = follow("external.md", pytorch=True)
-    ours = [row.label for row in page["wrapped"].predict(page["scored"][:20])]
-    assert ours == [answer[0]["label"].lower() for answer in page["answers"][:20]]
+    rows = {"text": page["texts"][:20], "predicted": page["answers"][:20]}
+    ours = [row.label for row in page["wrapped"].predict(rows)]
+    assert ours == [answer[0]["label"].lower() for answer in rows["predicted"]]
     assert runpy.run_path("external_pipeline.py")["result"]["accuracy"].n > 0
 
 
@@ -238,11 +246,28 @@ def test_error_targets(follow):
     assert list(map(len, promises)) == [1, 1, 0]
 
 
-def test_queues(follow):
-    follow("queues.md")
-    assert cj.load("next-model").id != cj.load("model").id
+def test_evaluation(follow):
+    follow("evaluation.md")
+    figures = json.loads(Path("figures.json").read_text("utf-8"))["figures"]
+    assert figures["accuracy"]["n"] == len(Path("rows.jsonl").read_text("utf-8").splitlines())
+
+
+def test_healthy(follow):
+    page = follow("healthy.md")
+    assert json.loads(Path("week/summary.json").read_text("utf-8"))["drifted"]
+    assert "delivery" in page["updated"].slots[0].classes
+    assert cj.compare(page["model"], page["updated"], "later.csv")["accuracy"].low > 0
+    assert Path("changes.html").is_file()
+    assert len(read_csv("queue.csv")) == 50
     assert len(json.loads(Path("tasks.json").read_text("utf-8"))) == 20
     assert "<Choices" in Path("interface.xml").read_text("utf-8")
+
+
+def test_language_model(follow):
+    share = follow("language-model.md")["share"]
+    naive = np.mean([row["llm"] == "positive" for row in read_csv("pile.csv")])
+    assert share.low < share.value < share.high < naive
+    assert [slot.name for slot in cj.load("student").slots] == ["label", "food"]
 
 
 @pytest.mark.slow
@@ -255,57 +280,34 @@ def test_audit(follow):
 
 
 @pytest.mark.slow
-def test_ordered(follow):
-    follow("ordered.md")
+def test_tasks(follow):
+    assert follow("tasks.md")["after"][0].concepts["service"].label == "unknown"
+    assert {row["concepts.service.label"] for row in read_csv("after.csv")} == {"unknown"}
+    assert read_csv("fixed.csv")[0]["concepts.food.label"] == "negative"
     (row,) = cj.load("ratings").predict(["The soup was superb."])
     assert None not in (row.rating, row.concepts["food"].rating)
     assert row.concepts["service"].rating is None
 
 
-def test_corrections(follow):
-    assert follow("corrections.md")["after"][0].concepts["service"].label == "unknown"
-    assert {row["concepts.service.label"] for row in read_csv("after.csv")} == {"unknown"}
-    assert read_csv("fixed.csv")[0]["concepts.food.label"] == "negative"
-
-
 @pytest.mark.slow
-def test_fine_tuning(follow):
-    follow("fine-tuning.md")
+def test_encoders(follow):
+    follow("encoders.md")
     assert [cj.load(name).config.tune_layers for name in ("tuned", "tuned-roberta")] == [0, 2]
 
 
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:There are only .* training rows|.* single vote")
-def test_sklearn(follow):
-    page = follow("sklearn.md")
-    assert page["pipeline"].score(page["X"], page["y"]) > 0.9
-    assert isinstance(page["pipeline"][-1].model_, cj.Model)
-
-
-def test_sharing(follow):
-    assert follow("sharing.md")["model"].id == cj.load("shared-model").id
+def test_storage(follow):
+    assert follow("storage.md")["model"].id == cj.load("shared-model").id
 
 
 @pytest.mark.slow
-def test_serving(follow, capsys):
-    follow("serving.md")
-    first, _ = json.loads(capsys.readouterr().out.splitlines()[-1])["rows"]
+def test_deploy(follow, capsys):
+    follow("deploy.md")
+    lines = capsys.readouterr().out.splitlines()
+    served, exported = (json.loads(line) for line in lines if line.startswith("{"))
     (expected,) = cj.load("model").predict(["Great pasta, but we waited an hour."])
-    assert first["risk"] == pytest.approx(expected.risk, abs=1e-3)
-
-
-@pytest.mark.slow
-def test_export(follow, capsys):
-    follow("export.md")
-    exported = json.loads(capsys.readouterr().out.splitlines()[-1])
-    (expected,) = cj.load("model").predict(["Great pasta, but we waited an hour."])
-    assert exported["action"] == expected.action
-    assert exported["risk"] == pytest.approx(expected.risk, abs=1e-3)
-
-
-def test_scale(follow):
-    follow("scale.md")
-    assert cj.load("pooled").config.states == "pooled"
+    for row in (served["rows"][0], exported):
+        assert row["action"] == expected.action
+        assert row["risk"] == pytest.approx(expected.risk, abs=1e-3)
 
 
 @pytest.mark.slow
@@ -318,10 +320,6 @@ def test_baselines(follow, table):
     estimate = follow("baselines.md")["method"](Bench(table), 0, rows)
     right = estimate.probabilities[:, 0].argmax(-1) == table.votes[rows, 0].argmax(-1)
     assert right.mean() > 0.6
-
-
-def test_the_reference_of_the_pure_core(follow):
-    assert "routed_grad" in follow(ROOT / "docs/reference/core.md")
 
 
 @pytest.mark.slow
