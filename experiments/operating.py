@@ -96,13 +96,12 @@ def weeks(team: Team) -> dict[str, float]:
             found[f"{week}, {name}: errors"] = wrong[trusted].sum() / max(trusted.sum(), 1)
         seen = team.model.monitor(team.texts(rows))
         found[f"{week}: alarm"], found[f"{week}: topics"] = seen.drifted, len(seen.topics)
-        queued = [team.texts(rows[topic.ids]) for topic in seen.topics]
+        sampled = seen.sample(150)
+        queued = {text for topic in seen.topics for text in team.texts(rows[topic.ids])}
+        queued -= {row["text"] for row in sampled}
         answers = [
-            [{"text": text, "queued_for": "data"} for texts in queued for text in texts],
-            [
-                {name: row[name] for name in ("text", "split", "queued_for")}
-                for row in seen.sample(150)
-            ],
+            [{"text": text, "queued_for": "data"} for text in sorted(queued)],
+            [{name: row[name] for name in ("text", "split", "queued_for")} for row in sampled],
         ]
         data += [
             cj.read_votes([x | {"label": intent_of[x["text"]]} for x in own])

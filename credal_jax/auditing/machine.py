@@ -55,7 +55,7 @@ class MachineAudit(NamedTuple):
         ]
         for value, name in sorted(leans, key=lambda lean: -abs(lean[0] or 0))[:5]:
             more = "more" if (value or 0) > 0 else "less"
-            text += f" It says {name!r} {more} often than they do, by {self.leaning[name]}."
+            text += f" It says {name!r} {more} often than they do ({self.leaning[name]})."
         return text
 
 

@@ -231,7 +231,7 @@ def select(
     queue.save(out, overwrite=overwrite)
     if label_config:
         _write(label_config, queue.label_config())
-    say(f"Wrote {len(queue)} items to {out}. Once it is labelled, fit on it beside your old data.")
+    say(f"Wrote {len(queue)} items to {out}. Once labelled, give it to `update` with the old data.")
     if out.lower().endswith(".csv"):
         slot = model.slots[0]
         say(f"The classes of {slot.name} are {listed(slot.classes)}. Put ; between several votes.")

@@ -1,4 +1,4 @@
-"""Loads public data sets by name. `docs/reference/datasets.md` has the credits."""
+"""Loads public data sets by name. `docs/guides/baselines.md` has the credits."""
 
 import collections
 import contextlib

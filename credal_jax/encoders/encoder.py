@@ -221,7 +221,8 @@ class Encoder:
                 if waiting and not run:
                     shown = show and left * len(waiting) >= _FEWEST_FOR_PROGRESS * len(block)
                     run = self._runner(waiting, left / len(block), store, shown, own_pooled)
-                    advance = stack.enter_context(progress("Encoding texts", left, show=shown))
+                    title = f"Encoding texts with {os.path.basename(self.spec.name)}"
+                    advance = stack.enter_context(progress(title, left, show=shown))
                 if run and advance:
                     advance(len(block) - len(waiting))
                     for shard, done in run(waiting):

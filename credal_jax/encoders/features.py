@@ -89,12 +89,12 @@ class Features:
     tokens: Ragged
     flags: Flags
     predicted: Ragged | None = None
-
+    of_texts: bool = True
     @classmethod
     def of_vectors(cls, vectors: Float[np.ndarray, "items width"]) -> "Features":
         """Wraps the user's own vectors, each as a text of one token."""
         each = Ragged.of_vectors(vectors)
-        return cls(each, each, [()] * len(vectors))
+        return cls(each, each, [()] * len(vectors), of_texts=False)
 
     def __len__(self) -> int:
         return len(self.flags)
@@ -111,7 +111,8 @@ class Features:
     def take(self, rows: Indices) -> "Features":
         flags = [self.flags[row] for row in rows.tolist()]
         predicted = None if self.predicted is None else self.predicted.take(rows)
-        return Features(self.pooled.take(rows), self.tokens.take(rows), flags, predicted)
+        pooled, tokens = self.pooled.take(rows), self.tokens.take(rows)
+        return Features(pooled, tokens, flags, predicted, self.of_texts)
 
     @property
     def truncated(self) -> int:

@@ -248,8 +248,8 @@ def _with_machine_targets(
     )
     weight, alone = float(hosts.from_first(machine.weight)), np.sum(~table.annotated.any(-1))
     say(
-        f"{alone:,} rows are only model-labelled. A machine's label trains at {weight:g} of a "
-        "person's weight, and never calibrates."
+        f"{alone:,} rows are only model-labelled. A machine's label trains with the weight "
+        f"{weight:g}, where a person's has 1, and never calibrates."
     )
 
     def targets_for(rows: Indices) -> Targets:

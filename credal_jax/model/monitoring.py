@@ -111,8 +111,7 @@ class Monitoring:
         """Draws items at random. Once labelled they can calibrate, which a queue cannot."""
         if count < 1:
             raise CredalError(f"--sample must be 1 or more; got {count}.")
-        chosen = np.random.default_rng(0).permutation(len(self._table))[:count]
-        rows = (input_row(self._table, item) for item in chosen.tolist())
+        rows = (input_row(self._table, item) for item in self._drawn(count).tolist())
         return [shown | {"split": "validation", QUEUED: SAMPLE} | kept for shown, kept in rows]
 
     def to_dict(self) -> dict[str, Any]:
@@ -134,7 +133,8 @@ class Monitoring:
     ) -> None:
         """Writes `monitor.html`, `summary.json`, `topics.csv` and `items.csv` to a folder.
 
-        With `sample`, it also writes that many random items to `sample.csv`, to be labelled.
+        With `sample`, it also writes that many random items to `sample.csv`, to be labelled. Those
+        are left out of `items.csv`, since a row that trains cannot calibrate.
         """
         check_target(folder := Path(path).expanduser(), overwrite)
         topics = [
@@ -143,7 +143,7 @@ class Monitoring:
             for x in self.topics
         ]
         page = builder.render("monitor.html", title="New traffic", seen=self, advice=self._advice)
-        tables = {TOPICS_FILE: topics, "items.csv": with_blanks(self._items(), self._slots)}
+        tables = {TOPICS_FILE: topics, "items.csv": with_blanks(self._items(sample), self._slots)}
         if sample:
             tables["sample.csv"] = with_blanks(self.sample(sample), self._slots)
         with contextlib.ExitStack() as drafts:
@@ -155,8 +155,13 @@ class Monitoring:
                 first = (TOPIC, "label", "size", "keywords") if name == TOPICS_FILE else ("id",)
                 write_flat_csv(rows, drafts.enter_context(replacing(folder / name)), first)
 
-    def _items(self) -> Iterator[Row]:
-        for item, topic, label in self._queue:
+    def _drawn(self, count: int) -> Indices:
+        return np.random.default_rng(0).permutation(len(self._table))[:count]
+
+    def _items(self, sample: int) -> Iterator[Row]:
+        hashes = item_hashes(self._table)
+        sampled = np.isin(hashes, hashes[self._drawn(sample)])
+        for item, topic, label in (entry for entry in self._queue if not sampled[entry[0]]):
             shown, kept = input_row(self._table, item)
             advice = {TOPIC: topic, "predicted": label, "split": "train", QUEUED: "data"}
             yield shown | advice | kept

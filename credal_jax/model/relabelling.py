@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float
 
 from credal_jax.auditing.classifier import FEWEST_GROUPS, Probabilities
 from credal_jax.auditing.findings import (
+    MISLABELLED,
     SlotAudit,
     audit_slot,
     can_be_audited,
@@ -41,7 +42,7 @@ def relabel_queue(contents: Contents, table: VoteTable, features: Features, coun
     if not (chosen := order[~held_out[order]][:count]).size:
         reasons = audits[0].notes[-1:] if not order.size else ["All are held-out rows."]
         raise CredalError(" ".join(["No item can be queued.", *reasons]))
-    if passed := np.sum(held_out & (p_wrong > 0.5)):
+    if passed := np.sum(held_out & np.any([x.verdicts == MISLABELLED for x in audits], 0)):
         warn(
             f"{passed} held-out rows are likely mislabelled too. A queued row trains, so they were "
             "passed over. `credal-jax audit` lists them, to be mended in the file."

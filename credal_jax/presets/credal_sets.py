@@ -85,7 +85,9 @@ def credal_scores(
         sets = through_bottleneck(mask, strict, logits, scale, widened, state.points)
         epistemic = epistemic.at[:, 0].set(epistemic[:, 1:].mean(-1))
     else:
-        sets = slots_by_size(task, logits, scale, widened, state.points)
+        sets = slots_by_size(
+            task, logits, scale, None if state.without_bounds else widened, state.points
+        )
     p, margins = softmax(logits, mask), margin * (mask[None] & ~corrected[..., None])
     choices, aleatoric = choose_classes(task, p), jnp.where(corrected, 0, aleatoric)
     averaged = jnp.where(jnp.any(aleatoric_slots), aleatoric_slots, task.primary_slots)
@@ -122,9 +124,9 @@ def size_groups(task: Task) -> list[tuple[Int[np.ndarray, " _slots"], int]]:
 
 
 def slots_by_size(
-    task: Task, logits: Logits, scale: Scale, widened: Scale, points: Points
+    task: Task, logits: Logits, scale: Scale, widened: Scale | None, points: Points
 ) -> CredalSets:
-    """The bounds are those of the `widened` ellipsoids."""
+    """The bounds are those of the `widened` ellipsoids. With None, they are the probabilities."""
     groups, parts = size_groups(task), []
     for slots, size in groups:
         mask, padding = (
@@ -133,9 +135,12 @@ def slots_by_size(
         )
         centres, own, wide, draws = (
             jnp.asarray(x)[:, slots, *[slice(size)] * (x.ndim - 2)]
-            for x in (logits, scale, widened, points)
+            for x in (logits, scale, scale if widened is None else widened, points)
         )
-        bounds = probability_bounds(centres, **scale_keywords(wide), where=mask)
+        if widened is None:
+            bounds = (softmax(centres, mask),) * 2
+        else:
+            bounds = probability_bounds(centres, **scale_keywords(wide), where=mask)
         found = perclass.decompose(_draws(mask, centres, own, draws), where=mask)
         parts.append([*(jnp.pad(x, padding) for x in (*bounds, found.contribution)), found.skewed])
     order = np.argsort(np.concatenate([slots for slots, _ in groups]))

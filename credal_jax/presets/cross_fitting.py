@@ -51,7 +51,9 @@ def cross_fit(
     shorter = run.with_settings(min_steps=run.config.min_steps * (FOLDS - 1) // FOLDS)
     slow = run.show and run.pretrained is not None  # Such a fold shows its own progress.
     plan = list(splits.each_fold())
-    with progress("Training folds", len(plan), show=run.show and len(plan) > 0 and not slow) as advance:
+    with progress(
+        "Training folds", len(plan), show=run.show and len(plan) > 0 and not slow
+    ) as advance:
         for number, rows, left_out in plan:
             name, targets = f"fold {number} of {FOLDS}", targets_for(rows)
             fold = dataclasses.replace(shorter, rows=rows, targets=targets, name=name, show=slow)

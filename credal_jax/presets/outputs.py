@@ -36,6 +36,7 @@ class State(NamedTuple):
       supervised: Which slots had several votes on enough training rows to learn `aleatoric`.
       points: Fixed points in each slot's unit ball, from which the per-class scores are computed.
       radius: Multiplies each slot's ellipsoids for the bounds, once it is calibrated.
+      without_bounds: Set within a trace that drops `lower` and `upper`, as they are slow to trace.
     """
 
     groups: Groups
@@ -43,6 +44,7 @@ class State(NamedTuple):
     supervised: Bool[np.ndarray, " slots"]
     points: Float[np.ndarray, "draws slots classes"]
     radius: Float[np.ndarray, " slots"] | None = None
+    without_bounds: bool | None = None
 
 
 class KernelScores(NamedTuple):

@@ -73,7 +73,8 @@ def over_items(
 ) -> PyTree:
     """Returns `function(preset, state, inputs, *more)` for all items, a batch at a time."""
     views, shape = {view: features.view(view) for view in preset.views}, None
-    if len(features) == 1:
+    # A lone vector keeps the usual shape, and so its rounding, which scikit-learn relies on.
+    if len(features) == 1 and features.of_texts:
         shape = BatchShape.for_one(max(int(x.lengths[0]) for x in views.values()), preset.packed)
     static, rows = (function, preset, more), np.arange(len(features))
     return map_batches(_call, static, (state,), views, rows, shape, packed=preset.packed)
@@ -104,7 +105,9 @@ def _scored(
     """Scores a block of rows at a time, and skips the blocks that are all padding."""
 
     def score(rows: PyTree) -> Scores:
-        scores = preset.score(state, *devices.divided(rows))
+        scores = preset.score(
+            state._replace(without_bounds="lower" in skip), *devices.divided(rows)
+        )
         return scores._replace(**dict.fromkeys(skip))  # type: ignore[arg-type]
 
     solved = sum(len(slots) * classes for slots, classes in size_groups(preset))

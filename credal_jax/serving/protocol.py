@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, HTTPConnection
 
 from credal_jax.data.names import quoted
 
-# docs/reference/server.md states each limit. Label Studio sends all its tasks at once.
+# docs/guides/deploy.md states each limit. Label Studio sends all its tasks at once.
 TEXTS, TEXTS_BYTES = 1024, 4 * 2**20
 TASKS, TASKS_BYTES = 8192, 16 * 2**20
 CHARACTERS = 100_000

@@ -153,7 +153,7 @@ def test_stablehlo_replaces_only_an_export_and_gives_the_stored_rows(tmp_path, c
     assert contents.trained_on[0].tobytes() not in written
     assert all(path.encode() not in written for path in (*cj.__path__, sys.prefix, str(STORED)))
 
-    page = (EXAMPLE.parents[1] / "docs/reference/export.md").read_text("utf-8")
+    page = (EXAMPLE.parents[1] / "docs/guides/deploy.md").read_text("utf-8")
     code = page.split("```python\n")[1].split("```")[0].replace('"exported"', repr(str(tmp_path)))
     texts = list(cj.read_votes(STORED / "votes.jsonl").split("test").texts)
     exec(code.replace('["Great pasta, but we waited an hour."]', repr(texts)), names := {})

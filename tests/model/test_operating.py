@@ -97,13 +97,13 @@ def test_the_loop_of_monitor_label_update_and_compare(old, tmp_path, capsys):
     old.save(tmp_path / "old")
     data, week = write_lines(tmp_path / "old.jsonl", OLD), tmp_path / "week.jsonl"
     monitor = ["monitor", tmp_path / "old", write_lines(week, unlabelled(WEEK)), f"--out={folder}"]
-    assert main([*map(str, monitor), "--sample=300"]) == 0
+    assert main([*map(str, monitor), "--sample=250"]) == 0
     assert json.loads((folder / "summary.json").read_text())["drifted"] is True
     assert main(list(map(str, monitor))) == 2  # The files may hold answers by now.
 
     names = {"topic-1": "c12", "topic-2": "c13"}
     filled(folder / "topics.csv", lambda row: {"label": names[row["topic"]]})
-    first = old.monitor(unlabelled(WEEK)).topics[0].ids[0]
+    first = cj.read_votes(folder / "items.csv").ids[0]
     items = filled(folder / "items.csv", lambda row: {"label": "c0" * (row["id"] == first)})
     answers = cj.read_votes(folder / "items.csv")
     given = np.array(answers.slots[0].classes)[answers.votes[:, 0].argmax(-1)]
