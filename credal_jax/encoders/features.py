@@ -90,6 +90,7 @@ class Features:
     flags: Flags
     predicted: Ragged | None = None
     of_texts: bool = True
+
     @classmethod
     def of_vectors(cls, vectors: Float[np.ndarray, "items width"]) -> "Features":
         """Wraps the user's own vectors, each as a text of one token."""

@@ -14,7 +14,6 @@ UNSEEN_INTENTS = 19
 _VALIDATION, _DEVELOPMENT = 0.12, 0.15
 _MESSAGES = {"train": 4500, "validation": 800, "scored": 1000, "unseen": 300}
 _AMBIGUOUS_SHARE, _VOTES = 0.25, 5
-_OTHER_DOMAIN = 700
 
 
 class Task(NamedTuple):
@@ -99,24 +98,7 @@ def two_requests(split: str, draw: int) -> Task:
     return Task(cj.read_votes(train + validation), scored, np.array(scored.meta))
 
 
-def politeness(split: str, _: int) -> Task:
-    """Fitted on Wikipedia's requests. Stack Exchange's are unseen, with the same classes."""
-    home = cj.load_benchmark("politeness")
-    away = cj.load_benchmark("politeness:domain=stack_exchange").split(split)
-    rows = [
-        {"text": text, "label": dict(zip("12345", votes.tolist(), strict=True)), "meta": kind}
-        for kind, table in (
-            ("familiar", home.split(split)),
-            ("unseen", away.take(np.arange(min(len(away), _OTHER_DOMAIN)))),
-        )
-        for text, votes in zip(table.contents, table.votes[:, 0], strict=True)
-    ]
-    scored = cj.read_votes(rows)
-    return Task(home, scored, np.array(scored.meta))
-
-
 TASKS: dict[str, Callable[[str, int], Task]] = {
     "two_requests": two_requests,
     "unseen_intents": unseen_intents,
-    "politeness": politeness,
 }

@@ -11,16 +11,29 @@ from experiments.tables import (
     causes,
     claims,
     encoders,
-    evidence,
     models,
+    operating,
     ordered,
     paper,
     per_class,
+    small_data,
     speed,
 )
 from experiments.tables.cells import ROOT
 
-_MODULES = (audit, causes, claims, encoders, evidence, models, ordered, paper, per_class, speed)
+_MODULES = (
+    audit,
+    causes,
+    claims,
+    encoders,
+    models,
+    operating,
+    ordered,
+    paper,
+    per_class,
+    small_data,
+    speed,
+)
 _TABLES = {name: table for module in _MODULES for name, table in module.TABLES.items()}
 
 

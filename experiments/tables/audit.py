@@ -18,6 +18,45 @@ def _consensus() -> TableRows:
             yield _name(method), cell(figure), lead
 
 
+def _subjective() -> TableRows:
+    result = result_of("audit_subjective")
+    yield (
+        "Polite means",
+        "Share of yes: clean majority",
+        "`audit`",
+        "Agreement: majority",
+        "`audit`",
+    )
+    for name in ("from 3", "from 4"):
+        yield f"a rating {name}", *(f"{x['value']:.3f}" for x in result[name].values())
+
+
+def _shares() -> TableRows:
+    yield (
+        "Class and predictor",
+        "Share",
+        "Naive count",
+        "Labels",
+        "Coverage",
+        "Width",
+        "Without it",
+        "A label counts",
+    )
+    for name, sizes in result_of("machine_shares")["figures"].items():
+        for labels, x in sizes.items():
+            before, after = (
+                [f"{x[key]:.3f}" for key in keys]
+                for keys in (("share", "naive"), ("coverage", "width", "width_alone"))
+            )
+            yield name, *before, labels, *after, f"{x['worth']:.2f}"
+
+
+def _machine_fit() -> TableRows:
+    yield "Trained on the labels of", "Accuracy", "Called polite", "Trusted", "Errors among them"
+    for name, figures in result_of("machine_fit")["figures"].items():
+        yield name, *(f"{x['value']:.3f}" for x in figures.values())
+
+
 def _guessers() -> TableRows:
     result = result_of("audit_guessers")
     yield "AUROC for guessers", *_CROWDS.values()
@@ -52,6 +91,9 @@ def _weights() -> TableRows:
 
 TABLES: Tables = {
     "audit_consensus": _consensus,
+    "audit_subjective": _subjective,
+    "machine_shares": _shares,
+    "machine_fit": _machine_fit,
     "audit_guessers": _guessers,
     "audit_flips": _flips,
     "audit_weights": _weights,

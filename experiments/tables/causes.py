@@ -1,4 +1,4 @@
-"""The tables of `docs/results/causes.md`, and the README's headline."""
+"""The tables of `docs/results/causes.md`."""
 
 from collections.abc import Mapping
 
@@ -75,18 +75,8 @@ def _queue() -> TableRows:
 
 
 TABLES: Tables = {
-    "right_actions": lambda: _methods(
-        "two_requests",
-        _RIGHT,
-        "default",
-        "max-probability",
-        "mutual information",
-        "Mahalanobis",
-        digits=2,
-    ),
     "two_requests": lambda: _methods("two_requests", _TWO_REQUESTS),
     "unseen_intents": lambda: _methods("unseen_intents", _UNSEEN),
-    "politeness": lambda: _methods("politeness", _UNSEEN),
     "bounds": _bounds,
     "binary_bounds": _binary,
     "queue": _queue,

@@ -53,8 +53,17 @@ def _beside_encoder(result: Any) -> str:
     return f"{1 - result['warm']['encoder']['seconds'] / result['warm']['predict']['seconds']:.0%}"
 
 
-def _release_lead(key: str) -> Reading:
-    return lambda result: f"{result['baseline'][key] / result['current'][key]:.2f}x"
+def _first_fit() -> TableRows:
+    yield "", "Release 0.2.0", "Now", "Lead"
+    result = result_of("cpu/first_fit", "benchmarks")
+    for title, task, key in (
+        ("Seconds to fit 800 rows of CEBaB", "cebab", "seconds"),
+        ("Seconds to fit BANKING77, 5 examples a class", "banking77", "seconds"),
+        ("Texts a second from that model", "banking77", "texts_per_second"),
+    ):
+        old, new = (result[task][name][key] for name in ("baseline", "current"))
+        lead = old / new if key == "seconds" else new / old
+        yield title, f"{old:.0f}", f"{new:.0f}", f"{lead:.1f}x"
 
 
 # fmt: off
@@ -71,8 +80,6 @@ _LEADS: tuple[tuple[str, str, str, str, Reading], ...] = (
      "classes", lambda r: _lead(r, "150 classes", "15 classes")),
     ("Scoring 100 classes and 28 concepts", "our encoder", "1x",
      "classes", lambda r: _lead(r, "encoder", "100 classes, 28 concepts")),
-    ("A first fit of 800 rows", "release 0.1.0", "2x", "first_fit", _release_lead("seconds")),
-    ("Its compilation", "release 0.1.0", "2x", "first_fit", _release_lead("compile_seconds")),
     ("An epoch of `default`", "PyTorch with fused AdamW", "1.6x",
      "training", lambda r: _lead(r["default"], _TUNED)),
     ("An epoch of `paper`", "plain PyTorch", "4x",
@@ -100,8 +107,6 @@ _TIMES: tuple[tuple[str, str, Callable[[Any], float]], ...] = (
      lambda r: r["start"]["one text, nothing compiled"]["seconds"]),
     ("One text, in a warm process", "predicting",
      lambda r: r["warm"]["predict"]["seconds"] / r["flags"]["texts"]),
-    ("A first fit of 800 rows with cached features", "first_fit",
-     lambda r: r["current"]["seconds"]),
     ("Choosing 100 of 100,000 cached texts, with 77 classes", "selecting",
      lambda r: r["select"]["seconds"]),
     ("Auditing a million synthetic votes by 5,000 annotators", "auditing", lambda r: r["seconds"]),
@@ -176,6 +181,7 @@ def _serving() -> TableRows:
 
 
 TABLES: Tables = {
+    "first_fit": _first_fit,
     "serving": _serving,
     "speed": _speed,
     "seconds": _seconds,
