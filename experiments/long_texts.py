@@ -16,7 +16,7 @@ from experiments.five_tasks.samples import sample
 from experiments.internals import features_of
 from experiments.record import launch, write_result
 
-ROWS = flags.DEFINE_integer("rows", 300, "Training rows.", lower_bound=20)
+ROWS = flags.DEFINE_integer("rows", 200, "Training rows.", lower_bound=20)
 SCORED = flags.DEFINE_integer("scored", 200, "Validation rows to score.", lower_bound=1)
 OUT = flags.DEFINE_string("out", None, "The result file.")
 

@@ -17,6 +17,7 @@ from credal_jax.decisions.radius import BoundSample
 from credal_jax.decisions.risk import (
     ReducibleCurve,
     RowScores,
+    error_sizes,
     fit_reducible_curve,
     fit_risk_curve,
     raw_row_risk,
@@ -133,9 +134,12 @@ def fit_reducible(rows: CalibrationSet) -> ReducibleCurve | None:
         count = np.where(known.any(-1), known.sum(-1), np.nan)
         return x.sum(-1, where=known) * known.shape[1] / count
 
-    return fit_reducible_curve(
+    curve = fit_reducible_curve(
         scores, over_slots(brier, voted), over_slots(outcomes.disagreement, several)
     )
+    rates = outcomes.shares.sum(0) / np.maximum(voted.sum(0), 1)[:, None]
+    disagreement = error_sizes(curve, scores)[1].sum() / max(len(p), 1)
+    return curve._replace(of_constant=float(np.sum(rates * (1 - rates)) - disagreement))
 
 
 def fit_policy(
@@ -147,6 +151,7 @@ def fit_policy(
     *,
     radius: Sequence[float] | None = None,
     reducible: ReducibleCurve | None = None,
+    risk_reads_aleatoric: bool = False,
 ) -> Policy:
     """Fits the risk, the label sets and the rule for `trust`, which all presets share."""
     scores, outcomes = rows.scores, rows.outcomes
@@ -155,7 +160,8 @@ def fit_policy(
         raw_row_risk(task, config.tolerance, scores),
     )
     read_whole = np.isfinite(wrong) & ~scores.flagged
-    curve = fit_risk_curve(raw[read_whole], wrong[read_whole])
+    aleatoric = scores.aleatoric[read_whole] if risk_reads_aleatoric else None
+    curve = fit_risk_curve(raw[read_whole], wrong[read_whole], aleatoric)
 
     targets = ErrorTargets(
         config.max_error, config.max_missed, config.max_review, config.confidence

@@ -20,7 +20,11 @@ from credal_jax.task import Task
 
 ACTIONS = ("trust", "data", "review", "abstain")
 TRUST, DATA, REVIEW, ABSTAIN = range(4)
-_LARGE_REDUCIBLE, _LARGE_DISAGREEMENT = 0.18, 0.3
+# `reducible` is large above both of these shares: of the constant answer's, and of the chance that
+# a guess is wrong. Like the next, they were chosen on validation rows.
+_OF_CONSTANT, _OF_GUESS = 0.38, 0.16
+# The disagreement that is large, with two classes and with very many.
+_LARGE_DISAGREEMENT = (0.3, 0.4)
 
 
 class Thresholds(NamedTuple):
@@ -116,7 +120,7 @@ def decide(task: Task, policy: Policy, rows: RowScores) -> Decisions:
     fallback = policy.held_back
     if policy.reducible:
         reducible, disagreement = error_sizes(policy.reducible, rows)
-        cause = _cause_by_size(task, cause, reducible, disagreement)
+        cause = _cause_by_size(task, policy.reducible.of_constant, cause, reducible, disagreement)
     if policy.critical:
         held = policy.critical.holds_back(rows)
         trusted &= ~held
@@ -139,6 +143,7 @@ def decide(task: Task, policy: Policy, rows: RowScores) -> Decisions:
 
 def _cause_by_size(
     task: Task,
+    of_constant: float,
     quadrant: Int[np.ndarray, " items"],
     reducible: Float[np.ndarray, " items"],
     disagreement: Float[np.ndarray, " items"],
@@ -146,8 +151,12 @@ def _cause_by_size(
     """Names the large parts of a row's expected error, or else the larger part."""
     xp = reducible.__array_namespace__()
     chance = float(np.mean(1 - 1 / np.array(task.classes)[task.primary_slots]))
-    lacks_knowledge = (quadrant % 2 == DATA) | (reducible > _LARGE_REDUCIBLE * chance)
-    ambiguous = (quadrant >= REVIEW) | (disagreement > _LARGE_DISAGREEMENT)
+    lacks_knowledge = (quadrant % 2 == DATA) | (
+        reducible > max(_OF_CONSTANT * of_constant, _OF_GUESS * chance)
+    )
+    ambiguous = (quadrant >= REVIEW) | (
+        disagreement > float(np.interp(chance, (0.5, 1), _LARGE_DISAGREEMENT))
+    )
     larger = xp.where(reducible >= disagreement, DATA, REVIEW)
     return xp.where(
         lacks_knowledge | ambiguous, DATA * lacks_knowledge + REVIEW * ambiguous, larger

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from credal_jax.data.scales import within
 from credal_jax.task import Task
 
-_LEAST_SLOPE = 0.05
+_LEAST_SLOPE, _AMBIGUITY_PRIOR = 0.05, 0.5
 # Of the softplus that keeps `reducible` positive.
 _SHARPNESS = 50.0
 # A row's estimate of `reducible` errs by about 0.3, and the weights by about 0.5 without any rows.
@@ -56,28 +56,44 @@ def raw_row_risk(task: Task, tolerance: float, rows: RowScores) -> Float[np.ndar
 
 
 class RiskCurve(NamedTuple):
-    """Platt scaling of a raw score in [0, 1]. It always rises, so it keeps the score's ranking."""
+    """Platt scaling of a raw score in [0, 1]. The risk rises with it, and with `aleatoric`."""
 
     slope: float
     intercept: float
+    of_aleatoric: float = 0.0
 
-    def __call__(self, raw: Float[np.ndarray, " items"]) -> Float[np.ndarray, " items"]:
-        xp = raw.__array_namespace__()
-        return 1 / (1 + xp.exp(xp.minimum(-self.slope * _log_odds(raw) - self.intercept, 80)))
+    def __call__(
+        self, raw: Float[np.ndarray, " items"], aleatoric: Float[np.ndarray, " items"] | None = None
+    ) -> Float[np.ndarray, " items"]:
+        xp, log_odds = raw.__array_namespace__(), self.slope * _log_odds(raw) + self.intercept
+        if self.of_aleatoric and aleatoric is not None:
+            log_odds = log_odds + self.of_aleatoric * _log_ambiguity(aleatoric)
+        return 1 / (1 + xp.exp(xp.minimum(-log_odds, 80)))
 
 
-def fit_risk_curve(raw: Float[np.ndarray, " rows"], wrong: Float[np.ndarray, " rows"]) -> RiskCurve:
+def fit_risk_curve(
+    raw: Float[np.ndarray, " rows"],
+    wrong: Float[np.ndarray, " rows"],
+    aleatoric: Float[np.ndarray, " rows"] | None = None,
+) -> RiskCurve:
     """Fits a logistic regression of `wrong`, which is fractional where the votes are tied."""
+    varies = aleatoric is not None and len(aleatoric) > 1 and np.ptp(aleatoric) > 0
+    ambiguity = _log_ambiguity(aleatoric) if aleatoric is not None and varies else 0 * raw
+    centre = float(ambiguity.mean()) if varies else 0.0
     # Four pseudo-observations, on which the score is calibrated, are a prior for small samples.
-    x, y = _log_odds(np.r_[raw, 0.1, 0.1, 0.5, 0.5]), np.r_[wrong, 0.1, 0.1, 0.5, 0.5]
+    y, prior = np.r_[wrong, 0.1, 0.1, 0.5, 0.5], np.array([0, 0, _AMBIGUITY_PRIOR])
+    x = np.c_[_log_odds(np.r_[raw, y[-4:]]), np.ones(len(y)), np.pad(ambiguity - centre, (0, 4))]
 
-    def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
-        z = line[0] * x + line[1]
-        residual = scipy.special.expit(z) - y
-        return np.sum(np.logaddexp(0, z) - y * z), np.array([residual @ x, residual.sum()])
+    def cost(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        z = x @ weights
+        total = np.sum(np.logaddexp(0, z) - y * z) + prior @ weights**2
+        return total, (scipy.special.expit(z) - y) @ x + 2 * prior * weights
 
-    bounds = (_LEAST_SLOPE, None), (None, None)
-    return RiskCurve(*scipy.optimize.minimize(cost, (1, 0), jac=True, bounds=bounds).x.tolist())
+    bounds = (_LEAST_SLOPE, None), (None, None), (0, None)
+    slope, intercept, third = scipy.optimize.minimize(
+        cost, (1, 0, 0), jac=True, bounds=bounds
+    ).x.tolist()
+    return RiskCurve(slope, intercept - third * centre, third)
 
 
 def row_risk(
@@ -85,11 +101,15 @@ def row_risk(
 ) -> Float[np.ndarray, " items"]:
     """Returns the probability that a row is wrong. A flagged row has at least a guess's risk."""
     xp = rows.raw_risk.__array_namespace__()
-    risk = curve(raw_row_risk(task, tolerance, rows))
+    risk = curve(raw_row_risk(task, tolerance, rows), rows.aleatoric)
     classes = np.array(task.classes, np.float32)[None, task.primary_slots]
     right = xp.where(right_classes(task, tolerance, rows.choices), 1.0, 0.0).sum(-1)
     guess = 1 - xp.exp(xp.log(right / classes).sum(-1))
     return xp.where(rows.flagged, xp.maximum(risk, guess), risk)
+
+
+def _log_ambiguity(aleatoric: Float[np.ndarray, " items"]) -> Float[np.ndarray, " items"]:
+    return aleatoric.__array_namespace__().log(aleatoric + 0.05)
 
 
 def _log_odds(p: Float[np.ndarray, " items"]) -> Float[np.ndarray, " items"]:
@@ -104,11 +124,13 @@ class ReducibleCurve(NamedTuple):
     For true shares `p*`, the Brier score of `p` against a vote is `|p - p*|^2 + D`, where D is the
     chance that two annotators differ. D is predicted by a line on `aleatoric`. A calibrated model
     expects a Brier score of `1 - |p|^2`, so the first term starts as that less D, and `weights`
-    then correct it on the calibration rows.
+    then correct it on the calibration rows. `of_constant` is the first term for a model that knows
+    only how common each class is.
     """
 
     disagreement_line: tuple[float, float]
     weights: tuple[float, float, float]
+    of_constant: float = 0.0
 
 
 def error_sizes(
@@ -116,7 +138,7 @@ def error_sizes(
 ) -> tuple[Float[np.ndarray, " items"], Float[np.ndarray, " items"]]:
     """Returns each row's `reducible` and its expected disagreement, summed over the slots."""
     xp = rows.aleatoric.__array_namespace__()
-    (slope, intercept), (level, of_doubt, of_disagreement) = curve
+    (slope, intercept), (level, of_doubt, of_disagreement), _ = curve
     disagreement = xp.maximum(slope * rows.aleatoric + intercept, 0)
     doubt = (1 - (rows.probabilities**2).sum(-1)).sum(-1)
     distance = _SHARPNESS * (level + of_doubt * doubt + of_disagreement * disagreement)

@@ -362,6 +362,7 @@ class Attention(Preset):
             Thresholds(unfamiliar, config.ambiguous_above),
             radius=[fit_radius(slot, config.bound_coverage, self.margin) for slot in rows.bounds],
             reducible=fit_reducible(rows),
+            risk_reads_aleatoric="aleatoric" in self.routing.stage_of("risk").reads,
         )
 
     def rank_for_labelling(

@@ -249,7 +249,7 @@ class Default(Attention):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class KernelOnly(Default):
-    """The kernel head alone, for single votes. Its variance and top share size the ellipsoids."""
+    """The kernel head alone, for single votes. Its variance and shares size the ellipsoids."""
 
     name: ClassVar[str] = "kernel"
 

@@ -1,6 +1,7 @@
 """The default preset's epistemic head, which sizes the ellipsoids in closed form.
 
-Four signs of ignorance are standardised on held-out rows and added up: the distance to the nearest
+Signs of ignorance are standardised on held-out rows and added up. The kernel head gives two: its
+variance, and how small its predicted shares are. The networks give four: the distance to nearby
 training items, the Mahalanobis distance, low confidence, and the divergence between two heads. The
 sum is regressed on the predicted vote entropy, and the residual sets log sigma. The weights were
 chosen on validation rows of BANKING77 and CEBaB.
@@ -26,7 +27,8 @@ _DOUBT_WEIGHT = 1.5
 _NEIGHBOUR_WEIGHTS, _DIVERGENCE_WEIGHTS, _MANY_CLASSES = (0.5, 1.0), (0.0, 0.5), 9
 # The Mahalanobis distance is noise among familiar items, so only its upper tail counts.
 _OUTLIER_WEIGHT, _OUTLIER_FROM = 2.0, 1.6
-_VARIANCE_WEIGHTS = (0.0, 1.0)
+# With many classes, the kernel head's signs find unseen ones best, and so outweigh the others.
+_KERNEL_WEIGHTS = (0.0, 4.0)
 _QUANTILES = 257
 # log sigma grows by `_SPREAD` for each standard deviation of the sum, towards `_MOST_GROWTH`.
 _SPREAD, _MOST_GROWTH = 0.35, 5.0
@@ -44,7 +46,7 @@ class Signs(NamedTuple):
     doubt: BySlot | None = None
     log_divergence: BySlot | None = None
     variance: Float[Array, " items"] | None = None
-    top_share: BySlot | None = None
+    share_norm: BySlot | None = None
 
     @classmethod
     def of(
@@ -64,7 +66,8 @@ class Signs(NamedTuple):
                 log_divergence=jnp.log(jnp.maximum(jensen_shannon, 0) + 1e-4),
             )
         if kernel := outputs.kernel:
-            signs = signs._replace(variance=kernel.variance, top_share=kernel.shares.max(-1))
+            norm = jnp.sqrt(jnp.sum(kernel.shares**2, -1) + 1e-12)
+            signs = signs._replace(variance=kernel.variance, share_norm=norm)
         return cls(*jax.lax.stop_gradient(signs))
 
 
@@ -129,8 +132,11 @@ def _weighted_sum(
     def by_classes(ends: tuple[float, float]) -> Float[np.ndarray, "1 slots"]:
         return np.interp([classes], (2, _MANY_CLASSES), ends).astype(np.float32)
 
+    of_kernel: PyTree = 0.0
+    if signs.variance is not None:
+        of_kernel = z_score("variance")[:, None] - z_score("share_norm")
     if signs.doubt is None:
-        return z_score("variance"), z_score("variance")[:, None] - z_score("top_share")
+        return z_score("variance"), of_kernel
     neighbour = z_score("neighbour")
     outlier = _OUTLIER_WEIGHT * jnp.maximum(z_score("log_mahalanobis") - _OUTLIER_FROM, 0)
     rank = jax.vmap(_rank, (1, 1), 1)(signs.doubt, scales["doubt_quantiles"])
@@ -139,9 +145,8 @@ def _weighted_sum(
         + outlier[:, None]
         + _DOUBT_WEIGHT * (rank - 0.5) * 12**0.5
         + by_classes(_DIVERGENCE_WEIGHTS) * z_score("log_divergence")
+        + by_classes(_KERNEL_WEIGHTS) * of_kernel
     )
-    if signs.variance is not None:
-        total += by_classes(_VARIANCE_WEIGHTS) * z_score("variance")[:, None]
     return neighbour + outlier, total
 
 
