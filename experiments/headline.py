@@ -20,7 +20,7 @@ from credal_jax.evaluation import measures, metrics
 from credal_jax.evaluation.ceiling import noise_ceiling
 from credal_jax.evaluation.intervals import Figure, Measure, estimate
 from experiments.foreign import foreign_texts
-from experiments.internals import aligned
+from experiments.internals import aligned, features_of
 from experiments.record import launch, over_seeds, write_result
 from experiments.significance import seed_means
 
@@ -89,6 +89,7 @@ def main() -> None:
         cpu_seconds.append(time.process_time() - cpu_start)
         if SAVE.value:
             model.save(f"{SAVE.value}{seed}", overwrite=True)
+        features_of(model, scored)  # Caches them, which `predict` does not.
         predictions = model.predict(scored)
         runs.append(run_measures(predictions, scored))
         coverages.append(

@@ -80,7 +80,7 @@ def monitor(team: Team) -> dict[str, float]:
 
 
 def weeks(team: Team) -> dict[str, float]:
-    """Two intents arrive each week. The team labels the new topics, and 150 random messages."""
+    """Two intents arrive each week. The team labels the new topics, and 200 random messages."""
     found, first = {}, team.model
     intent_of = dict(zip(team.data.table.contents, team.data.intents.tolist(), strict=True))
     data: list[Any] = [cj.read_votes(team.rows)]
@@ -96,7 +96,7 @@ def weeks(team: Team) -> dict[str, float]:
             found[f"{week}, {name}: errors"] = wrong[trusted].sum() / max(trusted.sum(), 1)
         seen = team.model.monitor(team.texts(rows))
         found[f"{week}: alarm"], found[f"{week}: topics"] = seen.drifted, len(seen.topics)
-        sampled = seen.sample(150)
+        sampled = seen.sample(200)
         queued = {text for topic in seen.topics for text in team.texts(rows[topic.ids])}
         queued -= {row["text"] for row in sampled}
         answers = [

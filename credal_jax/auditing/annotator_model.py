@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 
 from credal_jax.auditing.propagation import LEVELS, Beliefs, Findings, Problem, step
 from credal_jax.auditing.slot_votes import SlotVotes
+from credal_jax.data.table import leading
 from credal_jax.errors import CredalError
 
 _MOST_STEPS, _TOLERANCE = 80, 1e-4
 _MOST_CELLS = 2**27
 _CORRELATIONS = (0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.4)
-# Of the smooth argmax in `_majority_offsets`, and the votes that an offset of 1 must win.
+# Of the smooth argmax in `_offsets`, and the votes that an offset of 1 must win.
 _SHARPNESS, _OFFSET_PRIOR = 2.0, 2.0
+_SHARE_SLACK = 0.02
 _FINE_LEVELS = np.linspace(-1, 1, 801)[1:-1]
 
 
@@ -76,10 +78,9 @@ def fit_annotators(
     correlation = _correlation(votes, log_prior, others, messages)
     masses = _masses(found, beliefs, n_annotators, n_classes)
     effect = _design_effect(votes.totals[votes.items] - 1, correlation)
-    offsets = _majority_offsets(
-        votes, log_prior[votes.items] + others / effect, masses @ _FINE_LEVELS
-    )
-    posterior = _softmax(log_prior + evidence / _design_effect(votes.totals, correlation) + offsets)
+    logits = log_prior + evidence / _design_effect(votes.totals, correlation)
+    without_own = log_prior[votes.items] + others / effect
+    posterior = _softmax(logits + _offsets(votes, logits, without_own, masses @ _FINE_LEVELS))
     cavity = _softmax(log_prior[votes.items] + others)
     return AnnotatorModel(
         posterior=posterior,
@@ -178,8 +179,9 @@ def _correlation(
     return max(_CORRELATIONS, key=score)
 
 
-def _majority_offsets(
+def _offsets(
     votes: SlotVotes,
+    logits: Float[np.ndarray, "items classes"],
     without_own: Float[np.ndarray, "votes classes"],
     reliability: Float[np.ndarray, " annotators"],
 ) -> Float[np.ndarray, "1 classes"]:
@@ -187,27 +189,34 @@ def _majority_offsets(
 
     On a subjective question the latent classes may divide the items anywhere, such as where only a
     third of the annotators would say yes. The offsets move those borders to where the consensus of
-    an item's other votes best agrees with a held-out careful vote.
+    an item's other votes best agrees with a held-out careful vote, while each class's share stays
+    near its share of the careful votes' majorities.
     """
-    weights = votes.counts * votes.shared * np.maximum(reliability, 0)[votes.annotators] ** 2
-    rows = np.flatnonzero(weights)[:: 1 + without_own.size // 2**21]
-    logits, given = without_own[rows], votes.labels[rows, None] == np.arange(votes.n_classes)
-    weights = weights[rows] / max(weights[rows].mean(), 1e-9) if rows.size else weights[rows]
+    care = np.maximum(reliability, 0)
+    weights = votes.counts * votes.shared * care[votes.annotators] ** 2
+    if not (rows := np.flatnonzero(weights)[:: 1 + without_own.size // 2**21]).size:
+        return np.zeros((1, votes.n_classes))
+    weights, given = (
+        weights[rows] / weights[rows].mean(),
+        np.eye(votes.n_classes)[votes.labels[rows]],
+    )
+    items = np.unique(votes.items[rows])
+    top = leading(votes.by_item(care)[items])
+    majority = np.mean(top / top.sum(-1, keepdims=True), 0)
 
     def cost(offsets: Float[np.ndarray, " classes"]) -> tuple[float, np.ndarray]:
-        p = _softmax(_SHARPNESS * (logits + offsets))
-        agreement = np.sum(p * given, -1)
-        slope = _SHARPNESS * (weights * agreement) @ (given - p)
-        return (
-            _OFFSET_PRIOR * offsets @ offsets - weights @ agreement,
-            2 * _OFFSET_PRIOR * offsets - slope,
+        p, q = (_softmax(_SHARPNESS * (x + offsets)) for x in (without_own[rows], logits[items]))
+        agreement, gap = np.sum(p * given, -1), q.mean(0) - majority
+        excess, stiffness = gap - gap.clip(-_SHARE_SLACK, _SHARE_SLACK), 20 * len(rows)
+        value = (
+            _OFFSET_PRIOR * offsets @ offsets + stiffness * excess @ excess - weights @ agreement
         )
+        slope = 2 * stiffness * np.mean(q * (excess - (q @ excess)[:, None]), 0)
+        slope -= (weights * agreement) @ (given - p)
+        return value, 2 * _OFFSET_PRIOR * offsets + _SHARPNESS * slope
 
-    return np.asarray(
-        scipy.optimize.minimize(cost, np.zeros(votes.n_classes), jac=True, method="L-BFGS-B").x[
-            None
-        ]
-    )
+    start = np.zeros(votes.n_classes)
+    return np.asarray(scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B").x[None])
 
 
 def _masses(

@@ -13,9 +13,11 @@ from credal_jax.data.options import ReadOptions
 from credal_jax.data.table import LABEL, VoteTable, regroup_classes
 from credal_jax.decisions.units import item_hashes
 from credal_jax.errors import warn
+from credal_jax.model.contents import Contents
 from credal_jax.model.description import facts
 from credal_jax.model.fitting import fit
 from credal_jax.model.model import Model
+from credal_jax.training.splits import ENOUGH_TO_CALIBRATE
 
 
 def update(old: Model, table: VoteTable, changes: Mapping[str, Any]) -> Model:
@@ -34,6 +36,8 @@ def update(old: Model, table: VoteTable, changes: Mapping[str, Any]) -> Model:
             "give the old data too."
         )
 
+    table = _with_newest_sample(contents, table)
+
     # The other settings were derived from the encoder or from the data, and are derived again.
     chosen = {*contents.given, *(old.config.changes.keys() & DECIDING), "preset", "seed"}
     settings = {name: getattr(old.config, name) for name in chosen}
@@ -42,6 +46,25 @@ def update(old: Model, table: VoteTable, changes: Mapping[str, Any]) -> Model:
     new = fit(table, **settings | dict(changes))
     say("\n".join([f"Changes from model {old.id} to model {new.id}:", *_changes(old, new)]))
     return new
+
+
+def _with_newest_sample(contents: Contents, table: VoteTable) -> VoteTable:
+    """Trains on earlier validation rows, once about as many newer ones can take their place.
+
+    Error targets are then about today's items, and a class that only a sample has shown is learnt.
+    """
+    trained, tuned, calibrated = contents.has_seen(table)
+    splits = np.array(table.splits, object)
+    validation = (splits == "validation") & table.annotated.any(-1)
+    earlier = validation & (tuned | calibrated) & ~trained
+    newer = np.sum(validation & ~(trained | earlier))
+    splits[validation & trained] = "train"
+    if earlier.any() and newer >= max(ENOUGH_TO_CALIBRATE, 0.8 * earlier.sum()):
+        say(
+            f"{newer:,} new validation rows calibrate, and the {earlier.sum():,} earlier ones train."
+        )
+        splits[earlier] = "train"
+    return dataclasses.replace(table, splits=splits.tolist())
 
 
 def _changes(old: Model, new: Model) -> list[str]:

@@ -15,7 +15,7 @@ Mask = Bool[np.ndarray, " rows"]
 FOLDS = 4
 _CROSS_FIT_BELOW = 2500
 _ENOUGH_TO_HALVE = 500
-_ENOUGH_TO_CALIBRATE = 100
+ENOUGH_TO_CALIBRATE = 100
 _CARVED_SHARE, _MOST_CARVED = 0.2, 10_000
 _STOP_SHARE = 0.15
 
@@ -77,7 +77,7 @@ def _splits(groups: Sequence[str], validation: Mask) -> Splits:
     if given >= _ENOUGH_TO_HALVE and len({groups[i] for i in rows[validation]}) > 1:
         return Splits(rows[~validation], *_divide(groups, rows[validation], 0.5, "choose"))
     # A few validation rows cannot calibrate alone, so they join the rest.
-    calibrates = validation & (given >= _ENOUGH_TO_CALIBRATE)
+    calibrates = validation & (given >= ENOUGH_TO_CALIBRATE)
     pool = rows[~calibrates]
     if len({groups[i] for i in pool}) < 2 * FOLDS:
         raise CredalError(f"The training rows form fewer than {2 * FOLDS} groups. See --group.")
@@ -97,7 +97,7 @@ def validation_splits(groups: Sequence[str], validation: Mask) -> Splits | None:
     """Returns splits that hold out the validation rows alone, if those are enough to calibrate."""
     rows = np.arange(len(groups))
     held_out, rest = ({groups[i] for i in rows[part]} for part in (validation, ~validation))
-    if validation.sum() < _ENOUGH_TO_CALIBRATE or min(len(held_out), len(rest)) < 2 * FOLDS:
+    if validation.sum() < ENOUGH_TO_CALIBRATE or min(len(held_out), len(rest)) < 2 * FOLDS:
         return None
     return Splits(rows[~validation], *_divide(groups, rows[validation], 0.5, "choose"))
 

@@ -148,6 +148,14 @@ def test_the_loop_of_monitor_label_update_and_compare(old, tmp_path, capsys):
     assert "The new model is better" in (tmp_path / "both.html").read_text()
 
 
+def test_a_newer_random_sample_takes_the_place_of_an_earlier_one(old, capsys):
+    first, second = (traffic(seed, dict.fromkeys(KNOWN, 10), split="validation") for seed in (8, 9))
+    new = old.update(OLD + first, max_error=1).update(OLD + first + second)
+    assert "120 new validation rows calibrate" in capsys.readouterr().err
+    trained, _, calibrated = new._contents.has_seen(cj.read_votes(first + second))
+    assert (trained.tolist(), calibrated[120:].all()) == ([True] * 120 + [False] * 120, True)
+
+
 def test_update_counts_the_old_rows_that_are_missing(old):
     with pytest.warns(cj.CredalWarning, match="36 of the 336 rows that trained"):
         old.update(OLD[36:])
