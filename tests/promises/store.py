@@ -7,12 +7,14 @@ import json
 import os
 import shutil
 import sys
+import warnings
 from pathlib import Path
-
+from unittest import mock
 import numpy as np
 
 import credal_jax as cj
 from credal_jax.data.synthetic import synthetic_reviews
+from credal_jax.presets import default
 from tests.support import write_lines
 from tests.tiny_encoder import write_encoder
 
@@ -21,6 +23,7 @@ SETTINGS = {"hidden": 8, "epochs": 8, "min_steps": 0, "learning_rate": 0.03}
 # By the name of the stored model: the preset, and its other settings.
 MODELS = {
     "default": ("default", {"max_error": 0.4, "critical": "negative"}),
+    "kernel": ("default", {}),
     "paper": ("paper", {}),
     "tuned": ("tuned", {"learning_rate": 0.003, "ordered": "label", "tolerance": 1}),
     "external": ("external", {}),
@@ -31,6 +34,10 @@ MODELS = {
 def votes(folder, name):
     if name == "tuned":
         return cj.read_votes(folder / "votes.jsonl", classes=["negative", "neutral", "positive"])
+    if name == "kernel":
+        rows = map(json.loads, (folder / "votes.jsonl").read_text().splitlines())
+        single = [row | {"label": max(row["label"], key=row["label"].get)} for row in rows]
+        return cj.read_votes([row | {"concepts": None} for row in single])
     if name == "external-bare":
         return cj.read_votes(folder / "predicted.jsonl", text="none")
     return cj.read_votes(folder / ("predicted.jsonl" if name == "external" else "votes.jsonl"))
@@ -39,7 +46,12 @@ def votes(folder, name):
 def fit(folder, name, **more):
     preset, own = MODELS[name]
     settings = SETTINGS | own | more
-    return cj.fit(votes(folder, name), preset, encoder=folder / "encoder", **settings)
+    # The tiny encoder is random, so the heads are chosen here and not by their merit.
+    with (
+        mock.patch.object(default.Default, "_kernel_suffices", return_value=name == "kernel"),
+        mock.patch.object(default, "_KERNEL_GAIN", -1),
+    ):
+        return cj.fit(votes(folder, name), preset, encoder=folder / "encoder", **settings)
 
 
 def rows(model, folder, name):
@@ -67,6 +79,10 @@ def store(folder):
         model = fit(folder, name)
         model.save(folder / name)
         write_lines(folder / f"{name}.jsonl", rows(model, folder, name))
+        if name == "kernel":
+            with warnings.catch_warnings(action="ignore"):
+                queue = model.select([row["text"] for row in reviews[-6:]], "data", 4)
+            queue.save(folder / "queue.csv")
         description = folder / name / "model.json"  # It names the encoder's folder.
         description.write_text(description.read_text().replace(json.dumps(encoder), '"encoder"'))
     for note in folder.rglob("commit_success.txt"):  # Orbax writes the folder's path there.
