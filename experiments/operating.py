@@ -55,7 +55,7 @@ class Team:
 
 
 def monitor(team: Team) -> dict[str, float]:
-    found = collections.defaultdict(list)
+    found = collections.defaultdict[str, list[float]](list)
     for _ in range(DRAWS.value):
         new = team.generator.choice(team.order[_KNOWN:], _NEW, replace=False)
         familiar = team.take(team.order[:_KNOWN], _BATCH, False)
@@ -67,7 +67,7 @@ def monitor(team: Team) -> dict[str, float]:
         tenth = np.r_[familiar[60:], team.take(new, 60, False)]
         found["alarms"].append(team.model.monitor(team.texts(tenth)).drifted)
         rows = np.r_[familiar[120:], *(team.take([name], 20, False) for name in new)]
-        led = {}
+        led: dict[str, float] = {}
         for topic in team.model.monitor(team.texts(rows)).topics:
             ((name, count),) = collections.Counter(team.data.intents[rows[topic.ids]]).most_common(
                 1
@@ -154,7 +154,7 @@ def main() -> None:
     warnings.simplefilter("ignore", cj.CredalWarning)
     seeds = np.arange(SEEDS.value) + 1 if SPLIT.value == "test" else 100 * np.arange(SEEDS.value)
     if PART.value in ("domain", "explain"):
-        runs = list(map({"domain": domain, "explain": explain}[PART.value], seeds.tolist()))
+        runs = [(domain if PART.value == "domain" else explain)(int(seed)) for seed in seeds]
     else:
         data, runs = Intents.of(SPLIT.value), []
         for seed in seeds.tolist():

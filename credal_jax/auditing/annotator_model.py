@@ -18,7 +18,7 @@ _MOST_CELLS = 2**27
 _CORRELATIONS = (0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.4)
 # Of the smooth argmax in `_offsets`, and the votes that an offset of 1 must win.
 _SHARPNESS, _OFFSET_PRIOR = 2.0, 2.0
-_SHARE_SLACK = 0.02
+_SHARE_SLACK = 0.01
 _FINE_LEVELS = np.linspace(-1, 1, 801)[1:-1]
 
 

@@ -27,7 +27,7 @@ _STRENGTHS = np.linspace(0.5, 2.0, 7, dtype=np.float32)
 
 def intervals(raw: Raw, class_mask: ClassMask, coherent: bool = False) -> tuple[ByClass, ByClass]:
     """Returns each sigmoid at `mu -+ delta`; if `coherent`, the softmax's range over that box."""
-    mu, delta = raw[..., 0, :], jax.nn.softplus(raw[..., 1, :])
+    mu, delta = jnp.asarray(raw[..., 0, :]), jax.nn.softplus(raw[..., 1, :])
     low, high = mu - delta, mu + delta
     if not coherent:
         lower, upper = (masked(jax.nn.sigmoid(end), class_mask)[0] for end in (low, high))

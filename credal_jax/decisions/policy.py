@@ -61,9 +61,10 @@ class CriticalClassRule(NamedTuple):
         p = rows.probabilities[:, 0]
         classes = np.arange(p.shape[-1])[None]
         critical = np.isin(classes, self.classes)
-        predicted = (critical & (classes == rows.choices[:, :1])).any(-1)
-        likely: Bool[np.ndarray, " items"] = (p * critical).sum(-1) >= self.probability
-        return likely & ~predicted
+        predicted: Bool[np.ndarray, " items"] = (critical & (classes == rows.choices[:, :1])).any(
+            -1
+        )
+        return ((p * critical).sum(-1) >= self.probability) & ~predicted
 
     def in_doubt(self, rows: RowScores) -> Bool[np.ndarray, " items"]:
         critical = np.isin(np.arange(rows.by_class.shape[-1])[None], self.classes)

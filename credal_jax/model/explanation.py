@@ -149,7 +149,7 @@ def explain(model: "Model", text: object, data: VoteTable | None) -> Explanation
     }
     # The labels of a set that are predicted matter more than the many that are not.
     main = min(range(len(slots)), key=lambda i: (not scores.choices[0, i], chosen[0, i]))
-    _, *kinds = parts.pop(LABEL, None) or parts[slots[main].name]
+    _, *kinds = parts.pop(LABEL) if LABEL in parts else parts[slots[main].name]
     examples = [] if data is None else _similar(model, features.take(np.arange(1)), data)
     return Explanation(text, predictions[0], kinds[0], kinds[1], kinds[2], parts, examples)
 

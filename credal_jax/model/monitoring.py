@@ -137,7 +137,7 @@ class Monitoring:
         are left out of `items.csv`, since a row that trains cannot calibrate.
         """
         check_target(folder := Path(path).expanduser(), overwrite)
-        topics = [
+        topics: list[Row] = [
             {TOPIC: x.name, "label": None, "size": x.size, "keywords": ", ".join(x.keywords)}
             | {"examples": "\n".join(x.examples), "predicted": x.predicted}
             for x in self.topics
@@ -209,7 +209,7 @@ def monitor(model: "Model", table: VoteTable) -> Monitoring:
 
     groups = _new_topics(model, predictions, features, unfamiliar)
     numbered = all(name == str(position) for position, name in enumerate(table.ids))
-    topics, queue = [], []
+    topics, queue = list[Topic](), []
     for rows, (keywords, examples) in zip(groups, clusters.describe(table, groups), strict=True):
         ids = [row if numbered else table.ids[row] for row in rows.tolist()]
         ((commonest, _),) = collections.Counter(labels[rows]).most_common(1)

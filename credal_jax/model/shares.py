@@ -197,7 +197,7 @@ def _shares(
 def _of_slot(
     slot: Slot, votes: Float[np.ndarray, "items classes"], p: Float[np.ndarray, "items classes"]
 ) -> dict[str, Share]:
-    sample, stated = votes.any(-1), p.any(-1)
+    sample, stated = np.asarray(votes.any(-1)), np.asarray(p.any(-1))
     truth, answers = (leading(x) / leading(x).sum(-1, keepdims=True).clip(1) for x in (votes, p))
     if stated.any():  # A row with no prediction gets the mean one, which keeps it in the estimate.
         if sample.any() and not stated[sample].any():

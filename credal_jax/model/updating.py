@@ -60,9 +60,7 @@ def _with_newest_sample(contents: Contents, table: VoteTable) -> VoteTable:
     newer = np.sum(validation & ~(trained | earlier))
     splits[validation & trained] = "train"
     if earlier.any() and newer >= max(ENOUGH_TO_CALIBRATE, 0.8 * earlier.sum()):
-        say(
-            f"{newer:,} new validation rows calibrate, and the {earlier.sum():,} earlier ones train."
-        )
+        say(f"{newer:,} new validation rows calibrate, and {earlier.sum():,} earlier ones train.")
         splits[earlier] = "train"
     return dataclasses.replace(table, splits=splits.tolist())
 

@@ -93,7 +93,7 @@ def fit_scales(classes: tuple[int, ...], signs: Signs, training_rows: float) -> 
         if values is not None and name not in ("aleatoric", "doubt")
     }
     if signs.doubt is not None:
-        scales["doubt_quantiles"] = np.float32(np.quantile(signs.doubt, levels, axis=0))
+        scales["doubt_quantiles"] = np.quantile(signs.doubt, levels, axis=0).astype(np.float32)
     distance, total = map_rows(_weighted_sum, classes, (scales,), signs, 256, light=True)
     centred = signs.aleatoric - signs.aleatoric.mean(0)
     slope = np.mean(centred * total, 0) / (centred.var(0) + 1e-5)

@@ -52,7 +52,7 @@ class MachineTargets:
 
         A `held_out` row that also trains is predicted by exact leave-one-out.
         """
-        filled = self.machine.any(-1) & ~self.votes.any(-1)
+        filled = np.asarray(self.machine.any(-1) & ~self.votes.any(-1))
         slots = np.flatnonzero(filled[train].any(0) & self.votes[held_out].any((0, 2)))
         if not slots.size:
             return self

@@ -9,7 +9,7 @@ from credal_jax.decisions.confidence import (
     last_safe_step,
     last_step_within,
 )
-from credal_jax.decisions.drift import Traffic, drift
+from credal_jax.decisions.drift import Traffic, drift_tests
 from credal_jax.decisions.targets import ErrorTargets, critical_cut, fit_accept_rule
 
 
@@ -91,11 +91,14 @@ def test_critical_items_are_let_through_up_to_the_bound():
 def test_drift_needs_a_harmful_change_that_is_both_large_and_sure():
     reference, new = np.random.default_rng(0).normal(size=(2, 5000))
 
-    def found(scores, known=reference, copies=1):
+    def traffic(scores, copies=1):
         rows = np.arange(len(scores)).repeat(copies)
-        before = Traffic(known, known < 1.3, np.arange(5000), np.arange(5000))
-        after = Traffic(scores[rows], scores[rows] < 1.3, rows, np.arange(len(rows)))
-        return "".join(drift(before, after, 1.3))
+        own = scores[rows], scores[rows] < 1.3, 0 * rows[:, None], None
+        return Traffic.sample([Traffic(*own, rows, np.arange(len(rows)))])
+
+    def found(scores, known=reference, copies=1):
+        tests = drift_tests(traffic(known), traffic(scores, copies), 1.3)
+        return "".join(str(test) for test in tests if test.alarm)
 
     assert found(new) == found(new + 0.1) == found(new[:5] + 9) == found(new - 1) == ""
     assert "are held back, against 10%" in found(new[:200] + 1)

@@ -10,6 +10,7 @@ import sys
 import warnings
 from pathlib import Path
 from unittest import mock
+
 import numpy as np
 
 import credal_jax as cj
