@@ -48,7 +48,8 @@ def data():
 
 @pytest.fixture(scope="module")
 def ordered(data):
-    return cj.fit(data, ordered=["label", "heat"], tolerance=1, **SMALL)
+    with pytest.warns(cj.CredalWarning, match="'n/a' is not on the scale"):
+        return cj.fit(data, ordered=["label", "heat"], tolerance=1, **SMALL)
 
 
 @pytest.fixture(scope="module")
