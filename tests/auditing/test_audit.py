@@ -54,7 +54,7 @@ def test_the_command_on_a_file_with_no_text(tmp_path, capsys):
     assert (annotators[-1]["votes"], annotators[-1]["verdict"]) == ("5", "too few to say")
     by_name = {row["annotator"]: row for row in annotators}
     assert float(by_name["w1"]["leaning.toxic"]) < 0 < float(by_name["w20"]["leaning.toxic"])
-    assert "says 'toxic' less often" in by_name["w1"]["verdict"]
+    assert "says 'toxic' less often" in by_name["w1"]["detail"]
     assert [row["id"] for row in items] == list(map(str, range(1500)))
     assert {"clear", "ambiguous"} <= {row["verdict"] for row in items}
     page = (out / "audit.html").read_text("utf-8")

@@ -106,10 +106,10 @@ def test_a_tie_is_half_right_and_half_covered():
 
 
 def test_reducible_is_calibrated_to_the_distance_from_the_true_shares():
-    """The model is overconfident, and five votes an item only hint at the truth."""
+    """The true shares scatter around the predicted ones, and five votes only hint at them."""
     generator = np.random.default_rng(0)
-    logits = generator.normal(size=(6000, 3))
-    truth, p = softmax(logits + generator.normal(size=logits.shape), -1), softmax(1.5 * logits, -1)
+    p = softmax(2 * generator.normal(size=(6000, 3)), -1)
+    truth = np.array([generator.dirichlet(2 * row) for row in p])
     votes = generator.multinomial(5, truth)
     table = cj.read_votes(
         {
@@ -117,14 +117,15 @@ def test_reducible_is_calibrated_to_the_distance_from_the_true_shares():
             "label": [dict(zip("abc", x, strict=True)) for x in votes],
         }
     )
-    rows = scores(p, aleatoric=stats.entropy(truth, axis=-1))
+    rows = scores(p, aleatoric=stats.entropy(p, axis=-1))
     curve = fit_reducible(CalibrationSet(rows, Outcomes.of(TASK, table, Copies.of(table))))
     reducible, disagreement = error_sizes(curve, rows)
     distance = np.sum((p - truth) ** 2, -1)
     assert reducible.mean() == pytest.approx(distance.mean(), abs=0.01)
     assert disagreement.mean() == pytest.approx(1 - np.sum(truth**2, -1).mean(), abs=0.01)
     fifths = np.argsort(reducible).reshape(5, -1)
-    assert reducible[fifths].mean(-1) == pytest.approx(distance[fifths].mean(-1), abs=0.03)
+    assert reducible[fifths].mean(-1) == pytest.approx(distance[fifths].mean(-1), abs=0.02)
+    assert distance[fifths[-1]].mean() > 3 * distance[fifths[0]].mean()
 
 
 def test_the_cut_is_the_conformal_order_statistic():
@@ -166,7 +167,7 @@ def test_risk_recovers_a_known_curve_and_copes_with_no_errors():
     generator = np.random.default_rng(0)
     score = generator.uniform(0.01, 0.5, 40_000)
     curve = fit_risk_curve(score, generator.binomial(1, expit(1.5 * logit(score) + 0.3)) * 1.0)
-    assert_allclose(curve, (1.5, 0.3), atol=0.08)
+    assert_allclose(curve, (1.5, 0.3, 0), atol=0.08)
     spotless = fit_risk_curve(score[:50], np.zeros(50))(np.array([0, 0.2, 0.5, 1]))
     assert (np.diff(spotless) >= 0).all()
     assert 0 < spotless[1] < 0.1

@@ -82,7 +82,7 @@ def test_a_fit_that_another_release_left_unfinished_starts_afresh(tmp_path, tabl
 def test_a_stored_model_gains_the_cap_on_risk_and_so_only_trusts_less(release):
     stored = json.loads((release / "external-bare/model.json").read_text())
     model = cj.load(release / "external-bare")
-    rows = model.predict(np.random.default_rng(0).dirichlet([0.3] * 3, 25))
+    rows = model.predict({"predicted": np.random.default_rng(0).dirichlet([0.3] * 3, 25).tolist()})
     before = (rows.epistemic <= stored["thresholds"]["epistemic"] + 1e-6) & (rows.aleatoric <= 0.3)
     assert (model.config.max_risk, model._contents.policy.accept.risk) == (0.2, 0.2)
     assert ((rows.action == "trust") == (before & (rows.risk <= 0.2))).all()

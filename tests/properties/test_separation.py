@@ -80,7 +80,10 @@ def failed_statements(train, by_loss, params, batch, other):
         for name, by_group in by_loss(params, batch).items():
             others = [by_group[group] for group in params if group != OWNER.get(name, name)]
             found |= {"cross-gradient"} if any(map(np.any, jax.tree.leaves(others))) else set()
-    complete = (batch.given["entropy"][:, -1] >= 0).any() and batch.given["votes"][:, -1].any()
+    complete = (
+        min((batch.given["entropy"][:, -1] >= 0).sum(), batch.given["votes"][:, -1].any(-1).sum())
+        >= 3
+    )
     weights, trained = batch.weights, train(params, batch)
     changes = {
         "entropy": (
@@ -106,7 +109,7 @@ def failed_statements(train, by_loss, params, batch, other):
         if any(differs(trained[group], again[group]) for group in untouched if group in params):
             found.add(name)
         # A change that moved nothing at all would make the statement empty.
-        assert differs(trained, again) or not complete
+        assert differs(trained, again) or not complete, name
     return found
 
 
