@@ -12,8 +12,8 @@ from jaxtyping import Bool, Float, Integer
 FEWEST_ROWS = 30
 # More rows than this add nothing, since a share must also grow by a certain amount.
 MOST_ROWS = 4000
-# Of each of the four tests. It leaves room for cross-fitted scores, which are not independent.
-_SIGNIFICANCE = 0.001
+# The test of the unfamiliar share has the most power, and so gets most of the false alarms.
+_SIGNIFICANCE, _OF_UNFAMILIAR = 2e-4, 0.009
 _LEAST_GROWTH, _FAR = 0.035, 0.03
 # The squared distance that the mean must move, as a share of the rows' variance.
 _LEAST_SHIFT = 0.03
@@ -102,7 +102,8 @@ def _share_test(
     """Runs Fisher's exact test, for a rise only."""
     counts = [[rows.sum(), (~rows).sum()] for rows in (now, before)]
     p_value = float(scipy.stats.fisher_exact(counts, "greater").pvalue)
-    alarm = p_value < _SIGNIFICANCE and now.mean() - before.mean() > _LEAST_GROWTH
+    level = _OF_UNFAMILIAR if name == "unfamiliar" else _SIGNIFICANCE
+    alarm = p_value < level and now.mean() - before.mean() > _LEAST_GROWTH
     return DriftTest(name, float(now.mean()), float(before.mean()), p_value, bool(alarm))
 
 

@@ -20,6 +20,10 @@ from credal_jax.model.model import Model
 from credal_jax.training.splits import ENOUGH_TO_CALIBRATE
 
 
+# An error target can be shown on rows among which it allows about this many errors.
+_ERRORS = 20
+
+
 def update(old: Model, table: VoteTable, changes: Mapping[str, Any]) -> Model:
     """Fits on the table, under the old model's slots followed by any new ones."""
     contents, known = old._contents, {column_key(slot.name) for slot in old.slots}
@@ -36,7 +40,7 @@ def update(old: Model, table: VoteTable, changes: Mapping[str, Any]) -> Model:
             "give the old data too."
         )
 
-    table = _with_newest_sample(contents, table)
+    table = _with_newest_sample(contents, table, changes.get("max_error", old.config.max_error))
 
     # The other settings were derived from the encoder or from the data, and are derived again.
     chosen = {*contents.given, *(old.config.changes.keys() & DECIDING), "preset", "seed"}
@@ -48,20 +52,30 @@ def update(old: Model, table: VoteTable, changes: Mapping[str, Any]) -> Model:
     return new
 
 
-def _with_newest_sample(contents: Contents, table: VoteTable) -> VoteTable:
-    """Trains on earlier validation rows, once about as many newer ones can take their place.
+def _with_newest_sample(contents: Contents, table: VoteTable, max_error: float) -> VoteTable:
+    """Decides which validation rows calibrate, and trains on the others.
 
-    Error targets are then about today's items, and a class that only a sample has shown is learnt.
+    Newer ones replace the earlier ones, once they are enough to. An error target is then about
+    today's items, and a class that only a sample has shown is learnt.
     """
     trained, tuned, calibrated = contents.has_seen(table)
     splits = np.array(table.splits, object)
     validation = (splits == "validation") & table.annotated.any(-1)
-    earlier = validation & (tuned | calibrated) & ~trained
-    newer = np.sum(validation & ~(trained | earlier))
     splits[validation & trained] = "train"
-    if earlier.any() and newer >= max(ENOUGH_TO_CALIBRATE, 0.8 * earlier.sum()):
-        say(f"{newer:,} new validation rows calibrate, and {earlier.sum():,} earlier ones train.")
+    earlier = validation & (tuned | calibrated) & ~trained
+    newer, enough = (
+        validation & ~(trained | earlier),
+        max(ENOUGH_TO_CALIBRATE, round(_ERRORS / max_error)),
+    )
+    if earlier.any() and newer.sum() >= max(enough, 0.8 * earlier.sum()):
+        say(f"{newer.sum():,} new validation rows calibrate, and the earlier ones now train.")
         splits[earlier] = "train"
+    elif 0 < newer.sum() < enough and contents.calibration.outcomes.cross_fitted.all():
+        say(
+            f"{newer.sum():,} validation rows are too few to calibrate alone, which takes "
+            f"{enough:,.0f}. They are cross-fitted with the old rows, so any promise is about both."
+        )
+        splits[newer] = "train"
     return dataclasses.replace(table, splits=splits.tolist())
 
 

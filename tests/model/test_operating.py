@@ -150,6 +150,11 @@ def test_the_loop_of_monitor_label_update_and_compare(old, tmp_path, capsys):
 
 def test_a_newer_random_sample_takes_the_place_of_an_earlier_one(old, capsys):
     first, second = (traffic(seed, dict.fromkeys(KNOWN, 10), split="validation") for seed in (8, 9))
+    old.update(OLD + first)
+    assert (
+        "120 validation rows are too few to calibrate alone, which takes 200"
+        in capsys.readouterr().err
+    )
     new = old.update(OLD + first, max_error=1).update(OLD + first + second)
     assert "120 new validation rows calibrate" in capsys.readouterr().err
     trained, _, calibrated = new._contents.has_seen(cj.read_votes(first + second))
