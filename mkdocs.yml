@@ -49,17 +49,15 @@ nav:
       - concepts/scores.md
       - concepts/method.md
   - Results:
+      - results/small-data.md
       - results/causes.md
-      - results/accuracy.md
-      - results/encoders.md
-      - results/decisions.md
+      - results/operating.md
       - results/annotators.md
-      - results/ordered.md
+      - results/accuracy.md
       - results/speed.md
-      - results/baselines.md
       - results/paper.md
+      - results/baselines.md
       - results/per-class.md
-      - results/alternatives.md
   - Reference:
       - reference/data.md
       - reference/settings.md

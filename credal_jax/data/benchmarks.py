@@ -7,6 +7,7 @@ import dataclasses
 import io
 import json
 import os
+import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -23,7 +24,7 @@ from credal_jax.data.read import read_table
 from credal_jax.data.sources import load_from_hub
 from credal_jax.data.synthetic import example_votes
 from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable, group_draws
-from credal_jax.errors import CredalError
+from credal_jax.errors import CredalError, CredalWarning
 
 _ASPECTS = ("food", "service", "ambiance", "noise")
 _STARS = {"1": "negative", "2": "negative", "3": "neutral", "4": "positive", "5": "positive"}
@@ -181,7 +182,9 @@ def hatexplain() -> VoteTable:
     posts_file, divisions_file, flat = (local_file("hatexplain", name) for name in names)
     if not (posts_file and divisions_file):
         if flat:
-            return read_table(flat, ReadOptions(concepts=_TARGETS))
+            with warnings.catch_warnings():  # Its undecided posts are left out, as below.
+                warnings.filterwarnings("ignore", "skipped rows whose split", CredalWarning)
+                return read_table(flat, ReadOptions(concepts=_TARGETS))
         raise CredalError(
             "HateXplain's files are not there. Put dataset.json and post_id_divisions.json from "
             "github.com/hate-alert/HateXplain into a folder, and name it in CREDAL_JAX_DATA."

@@ -19,7 +19,6 @@ from credal_jax.model.fitting import fit
 from credal_jax.model.model import Model
 from credal_jax.training.splits import ENOUGH_TO_CALIBRATE
 
-
 # An error target can be shown on rows among which it allows about this many errors.
 _ERRORS = 20
 
