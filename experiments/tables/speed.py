@@ -67,34 +67,34 @@ def _first_fit() -> TableRows:
 
 
 # fmt: off
-_LEADS: tuple[tuple[str, str, str, str, Reading], ...] = (
-    ("`embed` on new texts", "Transformers on PyTorch, batches of 32", "",
+_LEADS: tuple[tuple[str, str, str, Reading], ...] = (
+    ("`embed` on new texts", "Transformers on PyTorch, batches of 32",
      "encoding", lambda r: _lead(r["timings"], "PyTorch, 32")),
-    ("", "length-sorted PyTorch", "1.1x", "encoding", _sorted_lead("PyTorch")),
-    ("", "length-sorted ONNX Runtime", "", "encoding", _sorted_lead("ONNX Runtime")),
-    ("", "the rate of a large matrix product", "", "encoding", _share_of_product),
-    ("One text, with every field", "Transformers' pipeline", "1x",
+    ("", "length-sorted PyTorch", "encoding", _sorted_lead("PyTorch")),
+    ("", "length-sorted ONNX Runtime", "encoding", _sorted_lead("ONNX Runtime")),
+    ("", "the rate of a large matrix product", "encoding", _share_of_product),
+    ("One text, with every field", "Transformers' pipeline",
      "predicting", lambda r: _lead(r["warm"], "Transformers", "predict")),
-    ("", "the share spent outside the encoder", "≤ 20%", "predicting", _beside_encoder),
-    ("Scoring 15 classes", "150 classes", "≤ 30x",
+    ("", "the share spent outside the encoder", "predicting", _beside_encoder),
+    ("Scoring 15 classes", "150 classes",
      "classes", lambda r: _lead(r, "150 classes", "15 classes")),
-    ("Scoring 100 classes and 28 concepts", "our encoder", "1x",
+    ("Scoring 100 classes and 28 concepts", "our encoder",
      "classes", lambda r: _lead(r, "encoder", "100 classes, 28 concepts")),
-    ("An epoch of `default`", "PyTorch with fused AdamW", "1.6x",
+    ("An epoch of `default`", "PyTorch with fused AdamW",
      "training", lambda r: _lead(r["default"], _TUNED)),
-    ("An epoch of `paper`", "plain PyTorch", "4x",
+    ("An epoch of `paper`", "plain PyTorch",
      "training", lambda r: _lead(r["paper"], "PyTorch")),
-    ("", "with fused AdamW, and projections applied once", "2x",
+    ("", "with fused AdamW, and projections applied once",
      "training", lambda r: _lead(r["paper"], _TUNED)),
-    ("A step of `tuned`", "Transformers on PyTorch", "1.3x",
+    ("A step of `tuned`", "Transformers on PyTorch",
      "tuning", lambda r: _lead(r, "Transformers")),
-    ("", "with batches grouped by length", "",
+    ("", "with batches grouped by length",
      "tuning", lambda r: _lead(r, "Transformers, grouped by length")),
-    ("Five seeds of `paper` together", "five separate fits", "1.5x",
+    ("Five seeds of `paper` together", "five separate fits",
      "seeds", lambda r: _lead(r, "separate", "together")),
-    ("The exact Hausdorff KL of 100,000 sets", "SciPy's `brentq`", "100x",
+    ("The exact Hausdorff KL of 100,000 sets", "SciPy's `brentq`",
      "solvers", _solver_lead("hausdorff_kl")),
-    ("Their probability bounds", "SciPy's SLSQP", "100x",
+    ("Their probability bounds", "SciPy's SLSQP",
      "solvers", _solver_lead("probability_bounds")),
 )
 
@@ -115,9 +115,9 @@ _TIMES: tuple[tuple[str, str, Callable[[Any], float]], ...] = (
 
 
 def _speed() -> TableRows:
-    yield "Work", "Against", "Goal on CPU", *_HEADINGS
-    for work, rival, goal, name, read in _LEADS:
-        yield work, rival, goal, *_cells(name, read)
+    yield "Work", "Against", *_HEADINGS
+    for work, rival, name, read in _LEADS:
+        yield work, rival, *_cells(name, read)
 
 
 def _seconds() -> TableRows:

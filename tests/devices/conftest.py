@@ -18,7 +18,7 @@ class Job:
             name, votes = next(iter(row["concepts"].items()))
             row["concepts"] = {
                 name: votes if index % 3 else None,
-                "long": "yes" if len(row["text"]) > 70 else "no",
+                "uneven": "yes" if len(row["text"]) % 3 else "no",
             }
         self.encoder, self.file = encoder, write_lines(folder / "votes.jsonl", rows)
         self.texts = [row["text"] for row in rows[-37:]]
