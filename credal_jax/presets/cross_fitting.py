@@ -52,7 +52,7 @@ def cross_fit(
     slow = run.show and run.pretrained is not None  # Such a fold shows its own progress.
     plan = list(splits.each_fold())
     with progress(
-        "Training folds", len(plan), show=run.show and len(plan) > 0 and not slow
+        "Cross-fitting, folds", len(plan), show=run.show and len(plan) > 0 and not slow
     ) as advance:
         for number, rows, left_out in plan:
             name, targets = f"fold {number} of {FOLDS}", targets_for(rows)

@@ -1,4 +1,4 @@
-"""Which items teach the model most: rounds of choosing, labelling and fitting on pooled vectors."""
+"""Which items teach the model most: rounds of choosing, labelling and fitting."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool
 
 import credal_jax as cj
-from credal_jax.data.table import group_draws, leading
+from credal_jax.data.table import leading
 from credal_jax.encoders.features import Indices
 from experiments.causes.tasks import Intents
 from experiments.internals import features_of, quick_scores
@@ -36,19 +36,9 @@ def _banking77(split: str, seed: int, missing: int) -> Pool:
     return Pool(data.table, train, validation, scored, first)
 
 
-def _cebab(split: str, _: int) -> Pool:
-    table = cj.load_benchmark("cebab")
-    splits, fitting = np.array(table.splits), group_draws(table.groups, "sample") < 0.5
-    held_out = splits == "validation"
-    scored = splits == "test" if split == "test" else held_out & ~fitting
-    train, validation = np.flatnonzero(splits == "train"), np.flatnonzero(held_out & fitting)
-    return Pool(table, train, validation, np.flatnonzero(scored), np.ones(len(table), bool))
-
-
 POOLS: dict[str, Callable[[str, int], Pool]] = {
     "banking77": lambda split, seed: _banking77(split, seed, 0),
     "banking77_half": lambda split, seed: _banking77(split, seed, 38),
-    "cebab": _cebab,
 }
 
 
@@ -75,8 +65,6 @@ def curves(pool: Pool, seed: int, rounds: int, settings: dict[str, Any]) -> dict
     ]
     table = dataclasses.replace(
         table,
-        texts=None,
-        features=table.features if table.texts is None else cj.embed(table.texts),
         slots=tuple(slots),
         splits=np.where(np.isin(np.arange(len(table)), validation), "validation", "train").tolist(),
     )
@@ -89,6 +77,7 @@ def curves(pool: Pool, seed: int, rounds: int, settings: dict[str, Any]) -> dict
 
     first = generator.permutation(pool.train[pool.first[pool.train]])[:START]
     start, found = fitted(first), {}
+    features_of(start[0], table.take(pool.train))  # Caches them, which `select` does not.
     for name, policy in POLICIES.items():
         labelled, (model, accuracy) = first, start
         found[name] = [accuracy]

@@ -30,7 +30,6 @@ _BOUNDS = {
 _POOLS = {
     "banking77": "BANKING77",
     "banking77_half": "BANKING77, from half the intents",
-    "cebab": "CEBaB",
 }
 
 
@@ -67,11 +66,16 @@ def _queue() -> TableRows:
         "Lead over random",
         f"Labels to match {last} random",
     )
-    for pool, title in _POOLS.items():
-        for policy, curve in result["curves"][pool].items():
+    for pool, curves in result["curves"].items():
+        for policy, curve in curves.items():
             needed = result["labels_to_match"][pool][policy]
             others = cell(result["gains"][pool][policy]), f"{needed:.0f}" if needed else "never"
-            yield title, policy, cell(curve[-1]), *(("", "") if policy == "random" else others)
+            yield (
+                _POOLS[pool],
+                policy,
+                cell(curve[-1]),
+                *(("", "") if policy == "random" else others),
+            )
 
 
 TABLES: Tables = {
