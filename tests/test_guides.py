@@ -225,6 +225,7 @@ def test_external(follow):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:`predicted` never has")  # The tiny classifier is random.
 def test_external_with_pytorch(follow, hub_cache, tiny_encoder, tmp_path):
     pytest.importorskip("torch").manual_seed(0)
     import transformers as hf
