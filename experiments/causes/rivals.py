@@ -5,7 +5,7 @@ import scipy
 from jaxtyping import Float
 from sklearn.covariance import LedoitWolf
 from sklearn.neighbors import NearestNeighbors
-
+from sklearn.preprocessing import StandardScaler
 import credal_jax as cj
 from credal_jax.encoders.features import Features
 from credal_jax.presets.outputs import HeadOutputs, Scores
@@ -37,7 +37,8 @@ def from_features(
     train: Features, votes: Float[np.ndarray, "train classes"], items: Features
 ) -> ByRival:
     """Both use the pooled vectors that the kernel head reads, standardised by the training rows."""
-    known, new = ((x.mean - train.mean.mean(0)) / train.mean.std(0) for x in (train, items))
+    scaler = StandardScaler().fit(train.mean)
+    known, new = (scaler.transform(x.mean.astype(float)).clip(-1e3, 1e3) for x in (train, items))
     distances, _ = NearestNeighbors(n_neighbors=5, metric="cosine").fit(known).kneighbors(new)
     shares = votes / votes.sum(-1, keepdims=True)
     means = np.linalg.lstsq(shares, known)[0]
