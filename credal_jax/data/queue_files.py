@@ -31,7 +31,6 @@ SUFFIXES = (".csv", ".json", ".jsonl", ".parquet")
 _ADVICE = (
     *("rank", "reason", "doubt_about", "doubt_between", "predicted", "epistemic", "aleatoric"),
     *("votes_so_far", "consensus", "p_wrong", "similar", "similar_votes", "similar_texts"),
-    TOPIC,
 )
 
 # These keep Label Studio from finding its own syntax in a name. The joiner is invisible.
@@ -113,7 +112,7 @@ def is_queue(table: RawTable) -> bool:
 
 def with_topic_labels(table: RawTable, options: ReadOptions) -> RawTable:
     """Gives each row that has no label the one that was typed beside its topic."""
-    if TOPIC in table.answers or not any(table.columns.get(TOPIC, ())):
+    if not any(re.fullmatch(r"topic-\d+", str(cell)) for cell in table.columns.get(TOPIC, ())):
         return table
     if not (file := Path(table.name).with_name(TOPICS_FILE)).is_file():
         warn(f"{table.name}: there is no {TOPICS_FILE} beside it, so only its own labels are read.")

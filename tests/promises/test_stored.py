@@ -1,6 +1,7 @@
 """What users stored with a release opens whole in every later one."""
 
 import dataclasses
+import itertools
 import json
 import shutil
 
@@ -62,13 +63,33 @@ def test_a_stored_model_gives_its_rows_from_the_stored_cache_and_from_the_encode
     check_recalibrated(rows(again, release, preset), release, preset)
 
 
-@pytest.mark.parametrize("release", ["0.2.0"], indirect=True)
-@pytest.mark.parametrize("name", ["tuned", "external", "external-bare"])
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        *itertools.product(["0.2.0", "0.3.0"], ["tuned", "external", "external-bare"]),
+        ("0.3.0", "kernel"),
+    ],
+    indirect=["release"],
+)
 def test_a_stored_model_of_each_later_method_gives_its_rows(release, name):
-    model = cj.load(release / name, encoder=release / "encoder" if name == "external" else None)
+    model = cj.load(
+        release / name, encoder=release / "encoder" if name in ("external", "kernel") else None
+    )
     check(rows(model, release, name), release, name, 5e-3)
     again = model.calibrate(coverage=0.9)
     check_recalibrated(rows(again, release, name), release, name)
+
+
+def test_a_stored_queue_reads_back_with_its_answers(tmp_path):
+    header, first, *rest = (RELEASES / "0.3.0/queue.csv").read_text("utf-8-sig").splitlines()
+    answered = first.replace(",,", ",positive,", 1)
+    (tmp_path / "queue.csv").write_text("\n".join([header, answered, *rest]))
+    table = cj.read_votes(tmp_path / "queue.csv")
+    assert (table.slots[0].classes, table.votes.sum((1, 2)).tolist()) == (
+        ("positive",),
+        [1, 0, 0, 0],
+    )
+    assert table.is_queued.all()
 
 
 def test_a_fit_that_another_release_left_unfinished_starts_afresh(tmp_path, table, capsys):
