@@ -115,7 +115,7 @@ def run_shell(code, servers, addresses):
                 assert main(arguments) == 0, line
                 if arguments[0] == "select" and (queue := re.search(r"--out=(\S+\.csv)", line)):
                     answer(queue[1], by_keywords)
-                if arguments[0] == "monitor":
+                if arguments[0] == "monitor" and "--sample" in line:
                     folder = Path(re.search(r"--out=(\S+)", line)[1])
                     answer(folder / "topics.csv", lambda row: "delivery")
                     answer(folder / "sample.csv", by_keywords)

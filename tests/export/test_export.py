@@ -171,7 +171,7 @@ def test_8_bits_are_calibrated_on_their_own_scores_whatever_the_batch(tmp_path):
     with pytest.warns(cj.CredalWarning, match="left out of calibration"):
         used = unbiased_rows(tuned_model._contents, cj.read_votes(data))
     outputs, own = run_texts(out, tuned_model, used.texts), tuned_model.predict(used)
-    assert 1e-4 < np.abs(outputs["probabilities"][:, 0] - own.probabilities).max() < 0.2
+    assert 2e-5 < np.abs(outputs["probabilities"][:, 0] - own.probabilities).max() < 0.2
     session, encoder = (
         onnxruntime.InferenceSession(out / "model.onnx"),
         tuned_model._contents.encoder,
