@@ -53,12 +53,26 @@ def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "ignore:Error .* persistent compilation cache")
 
 
-# These are slow as a whole. Any other slow test carries the marker itself.
+# These start launchers or hosts, or fit many models. Any other slow test carries the marker itself.
 _SLOW_PATHS = (
     "tests/benchmarks/",
     "tests/devices/",
     "tests/experiments/",
+    "tests/model/test_at_scale.py",
+    "tests/model/test_causes.py",
+    "tests/model/test_explanation.py",
+    "tests/model/test_machine_labels.py",
+    "tests/model/test_ordered.py",
+    "tests/presets/test_tuned.py",
+    "tests/properties/test_dependencies.py",
+    "tests/properties/test_meanings.py",
+    "tests/test_guides.py::test_error_targets",
+    "tests/test_guides.py::test_healthy",
+    "tests/test_guides.py::test_language_model",
+    "tests/test_posteriors.py",
     "tests/test_sharding.py",
+    "tests/test_sklearn.py",
+    "tests/training/test_on_the_device.py",
 )
 
 

@@ -16,7 +16,6 @@ from tests.support import SMALL
 pytestmark = pytest.mark.filterwarnings("ignore::credal_jax.CredalWarning")
 
 
-@pytest.mark.slow
 @parametrize_with_checks(
     [CredalClassifier(hidden=8, epochs=1, learning_rate=0.03, settings={"min_steps": 0})]
 )

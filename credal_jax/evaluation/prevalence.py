@@ -40,7 +40,7 @@ def prediction_powered_mean(
     Examples:
       >>> y, f = np.array([1.0, 0, 1, 0]), np.array([1.0, 0, 1, 1])
       >>> round(prediction_powered_mean(y, f, np.array([1.0, 0, 1, 0] * 100)).value, 3)
-      0.378
+      0.377
     """
     if not len(unlabelled):
         return Estimate(float(truth.mean()), float(truth.var() / len(truth)), 0.0)

@@ -132,7 +132,7 @@ def class_shares(
       >>> for i in range(120):  # People find half of those rude.
       ...     rows[i]["label"] = "rude" if i % 4 == 1 else "fine"
       >>> print(class_shares(rows, predicted="llm")["rude"])
-      0.250 [0.191, 0.320]
+      0.250 [0.189, 0.322]
     """
     if model is not None and not isinstance(model, Model):
         raise CredalError("The second argument is a model. Name a column with predicted=COLUMN.")

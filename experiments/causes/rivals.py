@@ -6,6 +6,7 @@ from jaxtyping import Float
 from sklearn.covariance import LedoitWolf
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
+
 import credal_jax as cj
 from credal_jax.encoders.features import Features
 from credal_jax.presets.outputs import HeadOutputs, Scores

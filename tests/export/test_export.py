@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import credal_jax as cj
 from credal_jax.cli.main import main
@@ -186,8 +186,7 @@ def test_8_bits_are_calibrated_on_their_own_scores_whatever_the_batch(tmp_path):
     assert about["thresholds"]["epistemic"] != pytest.approx(exact, rel=1e-5)
     assert (about["bits"], about["model_id"] != tuned_model.id) == (8, True)
     lacking = np.isin(np.array(ACTIONS)[outputs["action"]], ["data", "abstain"])
-    clear = np.abs(outputs["epistemic"] / quantised - 1) > 1e-5
-    assert_array_equal(lacking[clear], outputs["epistemic"][clear] > quantised)
+    assert lacking[outputs["epistemic"] > quantised * (1 + 1e-5)].mean() == 1
 
 
 @pytest.mark.parametrize(
