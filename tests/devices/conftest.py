@@ -1,3 +1,5 @@
+import warnings
+
 import numpy as np
 import pytest
 
@@ -38,7 +40,9 @@ class Job:
     def check(self, rows, preset="default"):
         """`rows` are the predictions for `texts`."""
         if preset not in self._expected:
-            model = cj.fit(self.file, preset, encoder=self.encoder, **SETTINGS)
+            with warnings.catch_warnings():  # Three epochs do not learn every slot.
+                warnings.filterwarnings("ignore", "The model gives every held-out item the same")
+                model = cj.fit(self.file, preset, encoder=self.encoder, **SETTINGS)
             self._expected[preset] = numbers(model.predict(self.texts))
         assert np.mean(self._expected[preset].std(0) > 0) > 0.7
         # A feature that rounds the other way in float16 moves by a thousandth.
