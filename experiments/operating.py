@@ -140,7 +140,10 @@ def explain(seed: int) -> dict[str, float]:
         for text in generator.choice(texts, 25, replace=False).tolist():
             explained = model.explain(text)
             words, label = [word for word, _ in explained.words], explained.row["label"]
-            deleted = [words[:3], *(generator.choice(words, 3, replace=False) for _ in range(3))]
+            deleted: list[Any] = [
+                words[:3],
+                *(generator.choice(words, 3, replace=False) for _ in range(3)),
+            ]
             rows = model.predict(
                 [re.sub(rf"(?i)\b({'|'.join(map(re.escape, x))})\b", "", text) for x in deleted]
             )

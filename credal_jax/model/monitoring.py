@@ -143,7 +143,8 @@ class Monitoring:
             for x in self.topics
         ]
         page = builder.render("monitor.html", title="New traffic", seen=self, advice=self._advice)
-        tables = {TOPICS_FILE: topics, "items.csv": with_blanks(self._items(sample), self._slots)}
+        tables: dict[str, list[Row]] = {TOPICS_FILE: topics}
+        tables["items.csv"] = with_blanks(self._items(sample), self._slots)
         if sample:
             tables["sample.csv"] = with_blanks(self.sample(sample), self._slots)
         with contextlib.ExitStack() as drafts:

@@ -53,19 +53,6 @@ def _beside_encoder(result: Any) -> str:
     return f"{1 - result['warm']['encoder']['seconds'] / result['warm']['predict']['seconds']:.0%}"
 
 
-def _first_fit() -> TableRows:
-    yield "", "Release 0.2.0", "Now", "Lead"
-    result = result_of("cpu/first_fit", "benchmarks")
-    for title, task, key in (
-        ("Seconds to fit 800 rows of CEBaB", "cebab", "seconds"),
-        ("Seconds to fit BANKING77, 5 examples a class", "banking77", "seconds"),
-        ("Texts a second from that model", "banking77", "texts_per_second"),
-    ):
-        old, new = (result[task][name][key] for name in ("baseline", "current"))
-        lead = old / new if key == "seconds" else new / old
-        yield title, f"{old:.0f}", f"{new:.0f}", f"{lead:.1f}x"
-
-
 # fmt: off
 _LEADS: tuple[tuple[str, str, str, Reading], ...] = (
     ("`embed` on new texts", "Transformers on PyTorch, batches of 32",
@@ -181,7 +168,6 @@ def _serving() -> TableRows:
 
 
 TABLES: Tables = {
-    "first_fit": _first_fit,
     "serving": _serving,
     "speed": _speed,
     "seconds": _seconds,
