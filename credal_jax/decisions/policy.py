@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -64,7 +64,8 @@ class CriticalClassRule(NamedTuple):
         predicted: Bool[np.ndarray, " items"] = (critical & (classes == rows.choices[:, :1])).any(
             -1
         )
-        return ((p * critical).sum(-1) >= self.probability) & ~predicted
+        held = ((p * critical).sum(-1) >= self.probability) & ~predicted
+        return cast(np.ndarray, held)
 
     def in_doubt(self, rows: RowScores) -> Bool[np.ndarray, " items"]:
         critical = np.isin(np.arange(rows.by_class.shape[-1])[None], self.classes)

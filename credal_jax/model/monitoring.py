@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -143,7 +143,7 @@ class Monitoring:
             for x in self.topics
         ]
         page = builder.render("monitor.html", title="New traffic", seen=self, advice=self._advice)
-        tables: dict[str, list[Row]] = {TOPICS_FILE: topics}
+        tables: dict[str, Sequence[Mapping[str, Any]]] = {TOPICS_FILE: topics}
         tables["items.csv"] = with_blanks(self._items(sample), self._slots)
         if sample:
             tables["sample.csv"] = with_blanks(self.sample(sample), self._slots)
