@@ -69,7 +69,7 @@ class CriticalClassRule(NamedTuple):
 
     def in_doubt(self, rows: RowScores) -> Bool[np.ndarray, " items"]:
         critical = np.isin(np.arange(rows.by_class.shape[-1])[None], self.classes)
-        return (critical & (rows.by_class[:, 0] > self.doubt)).any(-1)
+        return cast(np.ndarray, (critical & (rows.by_class[:, 0] > self.doubt)).any(-1))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -97,7 +97,8 @@ class Encoder:
         self._keeps_tokens = spec.states == "tokens"
         # The settings that `of` took from a sentence-transformers model, in place of defaults.
         self.own_settings: dict[str, int | str] = {}
-        self.sentence_encoder = spec.sentence_encoder and Encoder(spec.sentence_encoder, tokenizer)
+        second = spec.sentence_encoder
+        self.sentence_encoder: Encoder | None = Encoder(second, tokenizer) if second else None
 
     @classmethod
     def of(
@@ -169,7 +170,7 @@ class Encoder:
         spec = dataclasses.replace(other.spec, states="pooled", pair_pooling="") if other else None
         encoder = copy.copy(self)
         encoder.spec = dataclasses.replace(self.spec, sentence_encoder=spec)
-        encoder.sentence_encoder = spec and Encoder(spec, self.tokenizer)
+        encoder.sentence_encoder = Encoder(spec, self.tokenizer) if spec else None
         return encoder
 
     def tokenize(self, texts: Sequence[Text], *, windows: bool = False) -> list[Tokens]:
