@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from credal_jax.data.table import Slot, leading
+from credal_jax.data.table import Slot, plurality
 from credal_jax.evaluation.intervals import Figure, Rate, estimate, paired_difference
 
 # The machine is as good as a person if its agreement cannot be lower by more than this.
@@ -72,7 +72,7 @@ def audit_machine(
     several = both & (totals > 1.5)
     items = (several if several.any() else both).astype(float)
     shares = votes / np.maximum(totals, 1e-9)[:, None]
-    answers = leading(machine) / leading(machine).sum(-1, keepdims=True).clip(1)
+    answers = plurality(machine)
     pairs = np.sum(shares * (votes - 1), -1) / np.maximum(totals - 1, 1)
     ours = Rate(items * np.sum(shares * answers, -1), items)
     theirs = Rate(several * pairs, 1.0 * several, "no item has two votes")

@@ -80,6 +80,12 @@ def leading(votes: Float[np.ndarray, "*batch classes"]) -> Bool[np.ndarray, "*ba
     return (votes == votes.max(-1, keepdims=True)) & (votes > 0)
 
 
+def plurality(votes: Float[np.ndarray, "*batch classes"]) -> Float[np.ndarray, "*batch classes"]:
+    """Returns 1/k for each of the k classes with the most votes; 0 where there are no votes."""
+    top = leading(votes)
+    return np.asarray(top / top.sum(-1, keepdims=True).clip(1))
+
+
 def shows_ambiguity(
     votes: Float[np.ndarray, "*batch classes"], exact: Bool[np.ndarray, "*batch"]
 ) -> Bool[np.ndarray, "*batch"]:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from credal_jax.config import Config
-from credal_jax.data.table import VoteTable, leading
+from credal_jax.data.table import VoteTable, plurality
 from credal_jax.decisions.label_sets import conformal_cut, probability_cuts, unimodal
 from credal_jax.decisions.policy import DATA, REVIEW, CriticalClassRule, Policy, Thresholds
 from credal_jax.decisions.radius import BoundSample
@@ -60,13 +60,12 @@ class Outcomes(NamedTuple):
         """Returns the outcomes of the distinct items. Each is the mean over the item's copies."""
         primary = np.flatnonzero(task.primary_slots)
         votes, mask = table.votes[:, primary], task.class_mask[primary]
-        counts, top, several = votes.sum(-1), leading(votes), table.shows_ambiguity[:, primary]
+        counts, top, several = votes.sum(-1), plurality(votes), table.shows_ambiguity[:, primary]
         shares = votes / np.maximum(counts, 1e-30)[..., None]
         # Drawing the two annotators without replacement makes the estimate unbiased.
         unbiased = np.where(table.exact[:, primary], 1, counts / np.maximum(counts - 1, 0.5))
         disagreement = copies.mean((1 - np.sum(shares**2, -1)) * unbiased, several)
 
-        top = top / np.maximum(top.sum(-1, keepdims=True), 1)
         if not task.has_label:  # A label of the set that the model lacks makes the row an error.
             others = table.votes[:, len(task.classes) :]
             top[:, 0] *= np.prod(

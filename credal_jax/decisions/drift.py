@@ -79,15 +79,17 @@ def sketched(vectors: Float[np.ndarray, "rows width"]) -> Float[np.ndarray, "row
     return (vectors / width**0.5).clip(-5, 5).astype(np.float16)
 
 
+def past_rounding(threshold: float) -> float:
+    """Raises a threshold so that rounding, which differs between batches, breaks no tie."""
+    return threshold + 1e-4 * abs(threshold)
+
+
 def drift_tests(reference: Traffic, new: Traffic, unfamiliar_above: float) -> list[DriftTest]:
     """Compares two results of `Traffic.sample`, unless either has too few rows."""
     if min(len(reference.trusted), len(new.trusted)) < FEWEST_ROWS:
         return []
-    # Scores differ by rounding from one batch to the next, which must not break a tie.
-    far, unfamiliar = (
-        x + 1e-4 * abs(x)
-        for x in (np.quantile(reference.epistemic, 1 - _FAR, method="higher"), unfamiliar_above)
-    )
+    top = np.quantile(reference.epistemic, 1 - _FAR, method="higher")
+    far, unfamiliar = past_rounding(float(top)), past_rounding(unfamiliar_above)
     tests = [
         _share_test("held back", ~new.trusted, ~reference.trusted),
         _share_test("unfamiliar", new.epistemic > unfamiliar, reference.epistemic > unfamiliar),

@@ -11,7 +11,6 @@ from jaxtyping import Float
 
 from credal_jax._runtime import notebook
 from credal_jax._runtime.atomic import replacing
-from credal_jax.data.given import as_table
 from credal_jax.data.table import VoteTable
 from credal_jax.errors import CredalError, CredalWarning, printable, warn
 from credal_jax.evaluation.alignment import Details, align
@@ -158,7 +157,7 @@ def compare(old: Model, new: Model, data: object, *, split: str | None = None) -
     """
     if not (isinstance(old, Model) and isinstance(new, Model)):
         raise CredalError("compare takes two models and then the data. `load` opens a saved model.")
-    table = new._aligned(as_table(data, remembered=new._options))
+    table = new._aligned(data)
     voted = table.annotated[:, np.flatnonzero(new._contents.preset.primary_slots)].any(-1)
     table = table.take(choose_split(table, split)[1] & voted)
     trained, *held_out = np.any([model._contents.has_seen(table) for model in (old, new)], 0)

@@ -19,7 +19,7 @@ from credal_jax._runtime.atomic import check_output, replacing
 from credal_jax.data.prediction_files import write_flat_csv
 from credal_jax.data.queue_files import QUEUED, SAMPLE, TOPIC, TOPICS_FILE, with_blanks
 from credal_jax.data.table import Slot, VoteTable
-from credal_jax.decisions.drift import FEWEST_ROWS, DriftTest
+from credal_jax.decisions.drift import FEWEST_ROWS, DriftTest, past_rounding
 from credal_jax.decisions.policy import ACTIONS
 from credal_jax.decisions.units import item_hashes
 from credal_jax.encoders.features import Features, Indices
@@ -203,7 +203,7 @@ def monitor(model: "Model", table: VoteTable) -> Monitoring:
     features = model._features(table)
     predictions = model._predict(table, features, bounds=False)
     threshold, label = model._contents.policy.thresholds.epistemic, model.slots[0]
-    unfamiliar = predictions.epistemic > threshold + 1e-4 * abs(threshold)
+    unfamiliar = predictions.epistemic > past_rounding(threshold)
     unfamiliar &= np.array(["empty" not in flags for flags in features.flags])
     names = np.array(label.classes if model._contents.preset.has_label else [None] * 2, object)
     labels = names.take(predictions._choices[:, 0], mode="clip")

@@ -11,7 +11,7 @@ from credal_jax._runtime import notebook
 from credal_jax.data.given import as_table
 from credal_jax.data.machine_labels import machine_votes, with_machine_labels
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.table import LABEL, Slot, VoteTable, leading, regroup_classes
+from credal_jax.data.table import LABEL, Slot, VoteTable, plurality, regroup_classes
 from credal_jax.errors import CredalError, printable, warn
 from credal_jax.evaluation.evaluate import slices
 from credal_jax.evaluation.intervals import Figure
@@ -198,7 +198,7 @@ def _of_slot(
     slot: Slot, votes: Float[np.ndarray, "items classes"], p: Float[np.ndarray, "items classes"]
 ) -> dict[str, Share]:
     sample, stated = np.asarray(votes.any(-1)), np.asarray(p.any(-1))
-    truth, answers = (leading(x) / leading(x).sum(-1, keepdims=True).clip(1) for x in (votes, p))
+    truth, answers = plurality(votes), plurality(p)
     if stated.any():  # A row with no prediction gets the mean one, which keeps it in the estimate.
         if sample.any() and not stated[sample].any():
             warn(
