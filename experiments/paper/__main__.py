@@ -45,8 +45,8 @@ LEVEL = flags.DEFINE_enum("level", "pooled", ["pooled", "tokens"], "What the net
 ENCODER = flags.DEFINE_multi_string("encoder", [DEFAULT_ENCODER], "Each method runs on each one.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "How many seeds to average.", lower_bound=1)
 SET = flags.DEFINE_multi_string("set", [], "A setting for every method, as NAME=VALUE.")
-TRAIN_ROWS = flags.DEFINE_integer("train_rows", None, "Use at most this many.", lower_bound=1)
-VALIDATION_ROWS = flags.DEFINE_integer("validation_rows", None, "The same.", lower_bound=1)
+ROWS = flags.DEFINE_integer("rows", None, "Train on at most this many.", lower_bound=1)
+VALIDATION_ROWS = flags.DEFINE_integer("validation_rows", None, "Tune on so many.", lower_bound=1)
 FOREIGN = flags.DEFINE_bool("foreign", False, "Also score GoEmotions and ChaosNLI texts.")
 QUESTIONS = flags.DEFINE_integer("questions", None, "Compare on only this many.", lower_bound=1)
 GENERATOR = flags.DEFINE_string("generator", Generative.model, "For the generative methods.")
@@ -56,7 +56,7 @@ OUT = flags.DEFINE_string("out", None, "The result file.")
 
 _TESTED = (
     *("accuracy", "rho_aleatoric_entropy", "concept_rho_aleatoric_entropy"),
-    *("rho_epistemic_aleatoric", "rho_epistemic_entropy"),
+    *("rho_epistemic_aleatoric", "rho_epistemic_entropy", "rho_epistemic_error"),
     *("auroc_epistemic", "auroc_risk", "foreign_auroc"),
 )
 
@@ -99,7 +99,7 @@ def _ceilings(table: VoteTable, labelled: bool) -> dict[str, Ceiling]:
 
 
 def _tasks() -> list[Task]:
-    most = {"train": TRAIN_ROWS.value, "validation": VALIDATION_ROWS.value}
+    most = {"train": ROWS.value, "validation": VALIDATION_ROWS.value}
     foreign = foreign_texts(comments=DATA.value != "goemotions") if FOREIGN.value else []
     table = load_table(DATA.value, {split: n for split, n in most.items() if n}, foreign)
     level = "candidates" if DATA.value in QUESTION_SETS else LEVEL.value

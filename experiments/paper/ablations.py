@@ -14,7 +14,7 @@ from credal_jax.errors import CredalError
 from credal_jax.presets.paper import Paper
 from credal_jax.training.stages import RoutedLosses, Variables
 from experiments.paper.parts import Setup
-from experiments.paper.variants import KLAlone, PureELBO, ResidualTarget
+from experiments.paper.variants import KLAlone, PureELBO, ResidualTarget, UnprojectedMean
 
 _BOTH = ("mean", "aleatoric")
 
@@ -59,13 +59,15 @@ def _pure_elbo(bench: Bench, seed: int, rows: Indices) -> Estimate:
     return setup.estimate(trained | setup.untrained("aleatoric"), rows)
 
 
-def _binary_concepts(bench: Bench, seed: int, rows: Indices) -> Estimate:
+def _binary_concepts(
+    bench: Bench, seed: int, rows: Indices, variant: type[Paper] = Paper, **settings: Any
+) -> Estimate:
     """A concept that is mostly `unknown` teaches neither the mean nor the epistemic head."""
-    setup, slots = Setup.of(bench, seed), bench.table.slots
+    setup, slots = Setup.of(bench, seed, **settings), bench.table.slots
     known = [[k for k, name in enumerate(slot.classes) if name != "unknown"] for slot in slots]
     if all(len(own) == len(slot.classes) for own, slot in zip(known, slots, strict=True)):
-        raise CredalError("binary_concepts needs concepts with a class named unknown.")
-    method = dataclasses.replace(setup.method, classes=tuple(map(len, known)))
+        raise CredalError("Binary concepts need a class named unknown.")
+    method = variant(**vars(setup.method) | {"classes": tuple(map(len, known))})
     whole = bench.table.votes
     votes = np.zeros((len(whole), *method.class_mask.shape), np.float32)
     for s, own in enumerate(known):
@@ -98,6 +100,9 @@ ABLATIONS: dict[str, Baseline] = {
     "pure_elbo": _pure_elbo,
     "residual_target": _with(variant=ResidualTarget),
     "binary_concepts": _binary_concepts,
+    "authors_choices": functools.partial(
+        _binary_concepts, variant=UnprojectedMean, hard_labels=True
+    ),
     "box_kl": _with(kl="box"),
     "learned_projections": _with((), projection="learned"),
     **{f"beta_{beta:g}": _with(beta=beta) for beta in (0.01, 0.1, 0.5, 5.0)},

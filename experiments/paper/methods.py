@@ -18,7 +18,7 @@ from experiments.runs import files_digest
 GENERATIVE = ("semantic_entropy", "p_true")
 
 _OWN_CODE = (
-    *("ablations", "fine_tuning", "generative", "ignorance", "parts", "predictions"),
+    *("ablations", "fine_tuning", "generative", "parts", "predictions"),
     *("presets", "ranking", "tasks", "variants"),
 )
 
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
 
 def find_methods(words: Sequence[str], seeds: int, generative: Generative) -> list[Entry]:
     """Each word is `NAME` or `FILE.py`, with `:SEEDS` after it if it has its own number."""
-    known: dict[str, Baseline] = {"default": presets.default, "paper": presets.paper, **METHODS}
+    known: dict[str, Baseline] = {"paper": presets.paper, **METHODS}
     known |= {name: getattr(generative, name) for name in GENERATIVE}
     known |= ABLATIONS | {"trainable_encoder": trainable_encoder}
     own_code = files_digest(Path(__file__).with_stem(name) for name in _OWN_CODE)

@@ -1,4 +1,4 @@
-"""The library's own two models, as methods."""
+"""The `paper` preset as a method, on classes or on candidate answers."""
 
 import dataclasses
 from typing import Any
@@ -16,30 +16,18 @@ from credal_jax.baselines import Bench, Estimate
 from credal_jax.baselines.networks import CLASSIFIER, REGRESSOR, ClassMask, Family, NetworkOutput
 from credal_jax.encoders.features import Indices
 from credal_jax.training.step import Batch
-from experiments.paper.ignorance import Ignorance
 from experiments.paper.predictions import estimate_of_rows
-
-
-def default(bench: Bench, seed: int, rows: Indices) -> Estimate:
-    if bench.level == "candidates":
-        return _default_on_candidates(bench, seed, rows)
-    return _fitted("default", bench, seed, rows)
 
 
 def paper(bench: Bench, seed: int, rows: Indices) -> Estimate:
     if bench.level == "candidates":
         return _paper_on_candidates(bench, seed, rows)
-    return _fitted("paper", bench, seed, rows)
-
-
-def _fitted(preset: str, bench: Bench, seed: int, rows: Indices) -> Estimate:
-    trainer = bench._trainer
-    table = bench.table
+    trainer, table = bench._trainer, bench.table
     if bench.level == "pooled":
         table = dataclasses.replace(table, texts=None, features=trainer.features.mean)
-    model = cj.fit(table, preset=preset, seed=seed, **trainer.settings)
+    model = cj.fit(table, preset="paper", seed=seed, **trainer.settings)
     if trainer.folder:
-        model.save(trainer.folder / f"{preset}-seed{seed}", overwrite=True)
+        model.save(trainer.folder / f"paper-seed{seed}", overwrite=True)
     asked = table.take(rows)
     return estimate_of_rows(model.predict(asked), asked)
 
@@ -72,26 +60,4 @@ def _paper_on_candidates(bench: Bench, seed: int, rows: Indices) -> Estimate:
     p = trainer.estimate(CLASSIFIER, seed, rows).probabilities
     return Estimate(
         p, 2 * np.log(sigma).mean(-1), trainer.estimate(REGRESSOR, seed, rows).aleatoric
-    )
-
-
-def _default_on_candidates(bench: Bench, seed: int, rows: Indices) -> Estimate:
-    """The same two heads, with a closed-form epistemic one on the question's vector."""
-    trainer = bench._trainer
-    head = Ignorance((bench.real.shape[1],))
-    variables = head.init(
-        jax.random.key(seed), bench.vectors[bench.train], np.ones(bench.real.shape)
-    )
-
-    def signs(some: Indices) -> list[Any]:
-        return [
-            np.asarray(head.leverage(variables, jnp.asarray(bench.vectors[some]))),
-            trainer.estimate(CLASSIFIER, seed, some).epistemic,
-            trainer.estimate(REGRESSOR, seed, some).aleatoric,
-        ]
-
-    own = signs(rows)
-    sigma = head.apply(head.tune(variables, *signs(bench.validation)), *own)
-    return Estimate(
-        trainer.estimate(CLASSIFIER, seed, rows).probabilities, np.array(sigma[..., 0]), own[2]
     )

@@ -1,4 +1,4 @@
-"""The `paper` preset with other losses, or with its heads joined."""
+"""The `paper` preset with other losses, another mean head, or its heads joined."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from credal_jax import losses
 from credal_jax._core.arrays import centre, softmax
@@ -19,7 +19,7 @@ from credal_jax.heads.pooled import Pooled
 from credal_jax.presets.paper import Paper
 from credal_jax.routing import Loss, Params, Routes
 from credal_jax.task import class_mask_of
-from credal_jax.training.stages import RoutedLosses
+from credal_jax.training.stages import RoutedLosses, Variables
 from credal_jax.training.step import Batch
 from credal_jax.votes import majority, vote_entropy, vote_shares
 
@@ -72,6 +72,25 @@ class PureELBO(_OtherEpistemicLoss):
     def task_loss(self, params: Params, batch: Batch) -> Scalar:
         alone = batch._replace(weights=batch.weights._replace(concept=0.0))
         return self.likelihood_loss(params, alone)
+
+
+class UnprojectedMean(Paper):
+    """The mean head reads the whole pooled vector, and its label layer has a gain of 4."""
+
+    def _for(self, group: str) -> Paper:
+        return Paper(**vars(self) | ({"projection": "none"} if group == "mean" else {}))
+
+    def initial_variables(self, seed: int, width: int, *groups: str) -> Variables:
+        return {g: self._for(g).initial_variables(seed, width, g)[g] for g in groups}
+
+    def apply_head(
+        self, group: str, variables: PyTree, inputs: Inputs, rngs: PyTree = None
+    ) -> PyTree:
+        output = self._for(group).apply_head(group, variables, inputs, rngs)
+        if group != "mean":
+            return output
+        logits = output.logits.at[:, 0].multiply(4)
+        return Centre(logits, logits[:, None], logits[:, 0])
 
 
 def all_at_once(method: Paper) -> RoutedLosses:

@@ -51,6 +51,7 @@ def test_the_data_sets_flag_files_name_the_same_methods():
         re.findall("--method=.*", (FLAGS / f"{name}.flags").read_text())
         for name in ("cebab", "hatexplain", "goemotions")
     )
+    cebab.remove("--method=authors_choices")  # Only CEBaB has a class named unknown.
     assert others == [cebab, cebab]
 
 
