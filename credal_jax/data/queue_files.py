@@ -17,7 +17,7 @@ from credal_jax.data.prediction_files import Row, check_suffix, unguarded, was_c
 from credal_jax.data.raw import RawTable
 from credal_jax.data.table import LABEL, Slot
 from credal_jax.data.tools import FLAT_LABEL_STUDIO
-from credal_jax.errors import CredalError, printable, warn
+from credal_jax.errors import CredalError, printable
 
 # The column that marks a queue.
 QUEUED = "queued_for"
@@ -114,8 +114,15 @@ def with_topic_labels(table: RawTable, options: ReadOptions) -> RawTable:
     """Gives each row that has no label the one that was typed beside its topic."""
     if not any(re.fullmatch(r"topic-\d+", str(cell)) for cell in table.columns.get(TOPIC, ())):
         return table
-    if not (file := Path(table.name).with_name(TOPICS_FILE)).is_file():
-        warn(f"{table.name}: there is no {TOPICS_FILE} beside it, so only its own labels are read.")
+    rows = list(zip(table.columns.get(LABEL, ()), table.columns[TOPIC], strict=False))
+    path = Path(table.name.rsplit(" [", 1)[0] if table.delimiter == "" else table.name)
+    if not (path.is_file() and (file := path.with_name(TOPICS_FILE)).is_file()):
+        if n_waiting := sum(is_blank(own) and not is_blank(topic) for own, topic in rows):
+            raise CredalError(
+                f"{table.name}: {n_waiting} rows take their labels from {TOPICS_FILE}, which is "
+                "not beside it. Give the path of a file in the same folder as that one, or delete "
+                f"the column {TOPIC!r} to use only the rows' own labels."
+            )
         return table
     (topics,) = read_file(file, str(file), ReadOptions(encoding=options.encoding))
     if not {TOPIC, LABEL} <= topics.columns.keys():
@@ -126,13 +133,11 @@ def with_topic_labels(table: RawTable, options: ReadOptions) -> RawTable:
             f"{table.name} has the topic {listed(sorted(unknown), 3)}, and {file} does not. Leave "
             f"the topics' names as they are, and type each one's class under {LABEL!r}."
         )
-    if LABEL not in table.columns:
-        if topics.filled(LABEL):
-            raise CredalError(f"{file}: this model has no label. Answer in {table.name} itself.")
-        return table
-    cells = zip(table.columns[LABEL], table.columns[TOPIC], strict=True)
-    filled = [labels.get(topic, own) if is_blank(own) else own for own, topic in cells]
-    return dataclasses.replace(table, columns=table.columns | {LABEL: filled})
+    if rows:
+        table.columns[LABEL] = [labels.get(x, own) if is_blank(own) else own for own, x in rows]
+    elif topics.filled(LABEL):
+        raise CredalError(f"{file}: this model has no label. Answer in {table.name} itself.")
+    return table
 
 
 def without_advice(table: RawTable) -> RawTable:

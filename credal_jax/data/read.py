@@ -182,7 +182,8 @@ def _read_queue(
     queue: RawTable, options: ReadOptions, keep: str | None, votes: bool, classes: Declared | None
 ) -> VoteTable:
     """Reads a work queue by its own columns, and marks the items whose answers cannot calibrate."""
-    purposes, queue = queue.columns[QUEUED], without_advice(with_topic_labels(queue, options))
+    purposes = queue.columns[QUEUED]
+    queue = without_advice(with_topic_labels(queue, options) if votes else queue)
     own = queue_options(queue, options)
     files = decide_roles([queue], own, ReadOptions(), votes=votes, keep=keep)
     table = _vote_table(files, votes, classes)

@@ -10,6 +10,7 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.cli.main import main
+from credal_jax.data.given import as_table
 from credal_jax.data.prediction_files import read_rows, write_rows
 from credal_jax.data.queue_files import write_queue
 from credal_jax.data.table import Slot
@@ -177,3 +178,19 @@ def test_an_address_is_refused_and_makes_no_folder(tmp_path, monkeypatch, capsys
         assert main([*command, "--out=s3://bucket/p.csv"]) == 2
         assert "only local paths" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_monitors_items_are_refused_without_their_topics_labels(tmp_path, monkeypatch):
+    items = "id,text,label,topic,queued_for\n1,x,a,topic-1,data\n2,y,%s,topic-1,data\n3,z,,,data"
+    file = saved(tmp_path, {"items.csv": items % "b"})
+    assert counts(cj.read_votes(file)) == [{"a": 1}, {"b": 1}, {}]
+    file.write_text(items % "")
+    with pytest.raises(cj.CredalError, match=r"1 rows take their labels from topics\.csv"):
+        cj.read_votes(file)
+    assert as_table(file, votes=False).texts == ["x", "y", "z"]
+
+    saved(tmp_path, {"topics.csv": "topic,label\ntopic-1,c"})
+    assert counts(cj.read_votes(file)) == [{"a": 1}, {"c": 1}, {}]
+    monkeypatch.chdir(tmp_path)  # A data frame is in no folder, so this file is not its own.
+    with pytest.raises(cj.CredalError, match="not beside it"):
+        cj.read_votes(pd.read_csv(file))
