@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from credal_jax._runtime.atomic import check_output, replacing
+from credal_jax._runtime.atomic import check_output
 from credal_jax._runtime.caches import keep_compiled_code
 from credal_jax.auditing import audit_plots, findings, rows
 from credal_jax.auditing.classifier import FEWEST_GROUPS, Probabilities, tempered
@@ -21,7 +21,7 @@ from credal_jax.data.machine_labels import machine_votes, with_machine_labels
 from credal_jax.data.names import listed
 from credal_jax.data.options import Classes, ReadOptions
 from credal_jax.data.predicted import as_logits, read_predicted
-from credal_jax.data.prediction_files import write_flat_csv
+from credal_jax.data.prediction_files import write_files
 from credal_jax.data.table import LABEL, VoteTable
 from credal_jax.decisions.units import evidence_units
 from credal_jax.encoders.encoder import embed
@@ -73,15 +73,9 @@ class Audit:
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Writes `annotators.csv`, `items.csv` and `audit.html`, which hold texts, to a folder."""
         check_target(folder := Path(path).expanduser(), overwrite)
-        page = self._page()
-        with (
-            replacing(folder / FILES[0]) as annotators,
-            replacing(folder / FILES[1]) as items,
-            replacing(folder / FILES[2]) as draft,
-        ):
-            write_flat_csv(self.annotators, annotators, ("annotator", "votes", "reliability"))
-            write_flat_csv(self.items, items)
-            draft.write_text(page, encoding="utf-8", errors="replace")
+        tables = {"annotators.csv": self.annotators, "items.csv": self.items}
+        headers = {"annotators.csv": ("annotator", "votes", "reliability")}
+        write_files(folder, {"audit.html": self._page()}, tables, headers)
 
     def __repr__(self) -> str:
         return printable("\n".join([*self._summary(), *(f"note: {note}" for note in self.notes)]))
@@ -178,9 +172,8 @@ def _priors(
         )
     if (rest := [index for index in slots if index not in found]) and filled >= FEWEST_GROUPS:
         vectors = embed(table.texts, encoder, states="pooled") if table.texts else table.features
-        found |= zip(
-            rest, findings.held_out_predictions(table, np.asarray(vectors), rest), strict=True
-        )
+        held_out = findings.held_out_predictions(table, np.asarray(vectors), rest)
+        found |= zip(rest, held_out, strict=True)
     if filled and any(found.get(index) is None for index in rest):
         notes.append(f"The classifier needs {FEWEST_GROUPS} items or groups, so it was not used.")
     return found, notes

@@ -42,10 +42,7 @@ def item_rows(table: VoteTable, audits: Sequence[SlotAudit]) -> list[Row]:
         slots = {audit.slot.name: part for audit, part in zip(audits, parts, strict=True)}
         worst = max(slots, key=lambda slot: slots[slot]["p_wrong"] or 0)
         row = {"id": table.ids[item], **_joined(slots, worst, len(audits))}
-        if table.texts and (text := table.texts[item]):
-            row |= (
-                {"text": text} if isinstance(text, str) else {"text": text[0], "text_pair": text[1]}
-            )
+        row |= table.text_fields(item) if table.texts and table.texts[item] else {}
         rows.append(row if table.meta[item] is None else row | {"meta": table.meta[item]})
     return rows
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 import scipy
 from jaxtyping import Bool, Float, Int
 
-from credal_jax.data.long_table import annotator_votes
-from credal_jax.data.table import VoteTable
+from credal_jax.data.names import class_key, column_key
+from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,18 +27,23 @@ class SlotVotes:
     @classmethod
     def of(cls, table: VoteTable, index: int) -> "SlotVotes":
         """Given probabilities are not votes, and are left out."""
-        slot = table.slots[index]
-        named = annotator_votes(table, slot)
-        rest = table.votes[:, index, : len(slot.classes)] * ~table.exact[:, index, None]
-        np.subtract.at(rest, (named.items, named.classes), 1)
-        items, labels = np.nonzero(rest > 1e-3)
+        slot, numbers = table.slots[index], dict[str, int]()
+        entries = [
+            (item, numbers.setdefault(who, len(numbers)), label)
+            for item, who, label in _named_votes(table, slot)
+            if label is not None
+        ]
+        items, annotators, labels = np.array(entries, int).reshape(-1, 3).T
+        unnamed = table.votes[:, index, : len(slot.classes)] * ~table.exact[:, index, None]
+        np.subtract.at(unnamed, (items, labels), 1)
+        other_items, other_labels = np.nonzero(unnamed > 1e-3)
         return cls(
-            np.r_[named.items, items],
-            np.r_[named.annotators, np.full(len(items), len(named.names))],
-            np.r_[named.classes, labels],
-            np.r_[np.ones(len(named.items)), rest[items, labels]],
-            named.names,
-            *rest.shape,
+            np.r_[items, other_items],
+            np.r_[annotators, np.full(len(other_items), len(numbers))],
+            np.r_[labels, other_labels],
+            np.r_[np.ones(len(items)), unnamed[other_items, other_labels]],
+            tuple(numbers),
+            *unnamed.shape,
         )
 
     def take(self, kept: Bool[np.ndarray, " votes"]) -> "SlotVotes":
@@ -95,6 +101,23 @@ class SlotVotes:
     @functools.cached_property
     def _by_item(self) -> "scipy.sparse.csr_array":
         return _summing(self.items, self.n_items)
+
+
+def _named_votes(table: VoteTable, slot: Slot) -> Iterator[tuple[int, str, int | None]]:
+    """Yields each named vote's item, annotator and final class, which is None if it is dropped."""
+    position = {class_key(name): k for k, name in enumerate(slot.classes)}
+    becomes = position | {class_key(x): position.get(class_key(y or "")) for x, y in slot.mapping}
+    written = {(key, x) for item in table.annotators for key in item for x in item[key].values()}
+    keys = {key for key, _ in written if column_key(key) == column_key(slot.name)}
+    classes = {(key, x): becomes.get(class_key(x)) for key, x in written if key in keys}
+    if not keys:  # The votes on one label of a set are under the name of the sets' column.
+        label = LABEL if slot.name.casefold().endswith(f".{LABEL}") else class_key(slot.name)
+        holds = {(key, x): f",{label}," in f",{class_key(x)}," for key, x in written}
+        keys = {key for key, x in holds if holds[key, x]} - {other.name for other in table.slots}
+        classes = {vote: becomes.get(BINARY[is_chosen]) for vote, is_chosen in holds.items()}
+    for item, by_key in enumerate(table.annotators):
+        for key in keys & by_key.keys():
+            yield from ((item, who, classes[key, vote]) for who, vote in by_key[key].items())
 
 
 def _summing(index: Int[np.ndarray, " votes"], size: int) -> "scipy.sparse.csr_array":

@@ -43,10 +43,7 @@ def answers_by_row(
 ) -> Callable[[int], list[Answer]]:
     """Returns a function that gives a row's answers on one slot."""
     totals = table.columns[roles.vote_count] if roles.vote_count else [None] * len(table)
-    is_per_class = slot.form in ("counts", "shares")
-    counts = slot.columns if slot.form == "counts" else ()
-    _check_thousands(table, [*counts, *filter(None, [roles.vote_count])])
-    if is_per_class:
+    if slot.form in ("counts", "shares"):
         return functools.partial(_per_class_answers, table, slot, class_names(slot.columns), totals)
     readers = [
         _column_reader(table, roles, slot, column, voter, totals)
@@ -169,7 +166,7 @@ def _answer(who: Cell, vote: Vote) -> list[Answer]:
 
 def _counts(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
     """Reads whole numbers as counts, and fractions that sum to one as shares."""
-    pairs = _numbers(cells)
+    pairs = _numbers(cells, are_counts=True)
     are_whole = all(abs(count - round(count)) < 1e-6 for _, count in pairs)
     if are_whole and (sum(count for _, count in pairs) != 1 or is_blank(n_votes)):
         return _counted((name, float(round(count))) for name, count in pairs)
@@ -182,14 +179,14 @@ def _counts(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
 
 def _shares(cells: Iterable[tuple[Cell, Cell]], n_votes: Cell) -> Vote:
     """Reads shares or percentages: as counts if the number of votes is known, and else as exact."""
-    pairs = _numbers(cells)
+    pairs = _numbers(cells, are_counts=False)
     if not (total := sum(share for _, share in pairs)):
         return _counted(pairs)
     if not (_sums_to(1, pairs) or _sums_to(100, pairs)):
         raise CredalError(f"the shares sum to {total:.4g}, not to 1 or 100.")
     if is_blank(n_votes):
         return Vote(tuple((name, share / total) for name, share in pairs), "exact")
-    if (votes := parse_number(n_votes)) < 1 or not votes.is_integer():
+    if (votes := parse_number(n_votes, is_count=True)) < 1 or not votes.is_integer():
         raise CredalError(f"{quoted(n_votes)} is not a number of votes.")
     counts = [share / total * votes for _, share in pairs]
     rounded = [float(round(count)) for count in counts]
@@ -203,12 +200,13 @@ def _counted(pairs: Iterable[tuple[str, float]]) -> Vote:
     return Vote(weights, "one" if [n for _, n in weights if n] == [1] else "counts")
 
 
-def _numbers(cells: Iterable[tuple[Cell, Cell]]) -> list[tuple[str, float]]:
+def _numbers(cells: Iterable[tuple[Cell, Cell]], are_counts: bool) -> list[tuple[str, float]]:
     """Reads empty cells as zeros. NaN is refused, unless the whole row is missing."""
     pairs = list(cells)
     if all(is_blank(cell) for _, cell in pairs):
         return []
-    return [(label_of(k), 0.0 if is_blank(x) and x == x else parse_number(x)) for k, x in pairs]
+    filled = ((name, 0 if is_blank(cell) and cell == cell else cell) for name, cell in pairs)
+    return [(label_of(name), parse_number(cell, are_counts)) for name, cell in filled]
 
 
 def _sums_to(whole: int, pairs: list[tuple[str, float]]) -> bool:
@@ -339,17 +337,6 @@ def _is_weighted(table: RawTable, roles: Roles, slot: SlotColumns) -> bool:
             f"--vote_count={NONE}."
         )
     return bool(roles.options.vote_count)
-
-
-def _check_thousands(table: RawTable, columns: Sequence[str]) -> None:
-    """Refuses a count of `1.000`, unless another, such as `0.000`, shows the point's meaning."""
-    texts = {cell.strip() for name in columns for cell in table.filled(name) if type(cell) is str}
-    doubtful = sorted(text for text in texts if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text))
-    if doubtful and not any(re.fullmatch(r"0?\.\d+", text) for text in texts):
-        raise CredalError(
-            f"{table.name}: the count {doubtful[0]!r} reads two ways. Write it as "
-            f"{float(doubtful[0]):g} or as {doubtful[0].replace('.', '')}."
-        )
 
 
 def _check_containers(table: RawTable, slot: SlotColumns, column: str) -> None:

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import csv
-import dataclasses
 import io
 import json
 import os
@@ -13,17 +12,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from credal_jax.data.cells import unpacked
 from credal_jax.data.formats import read_bytes
-from credal_jax.data.items import Item, table_of_items
 from credal_jax.data.names import SPLITS, listed
-from credal_jax.data.options import ReadOptions
+from credal_jax.data.options import ReadOptions, Request
 from credal_jax.data.read import read_table
 from credal_jax.data.sources import load_from_hub
 from credal_jax.data.synthetic import example_votes
-from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable, group_draws
+from credal_jax.data.table import BINARY, LABEL, Slot, VoteTable, group_draws, regroup_classes
 from credal_jax.errors import CredalError, CredalWarning
 
 _ASPECTS = ("food", "service", "ambiance", "noise")
@@ -129,7 +125,7 @@ def banking77() -> VoteTable:
             _csv_rows("banking77", f"{split}.csv", ["text", "category"], source)
         )
     ]
-    return read_table(rows, ReadOptions(), title="BANKING77")
+    return read_table(rows, Request(), title="BANKING77")
 
 
 def politeness(domain: str) -> VoteTable:
@@ -141,7 +137,7 @@ def politeness(domain: str) -> VoteTable:
     # The corpus has no splits, so a hash of each text sets 15% aside for each of two.
     for row, draw in zip(rows, group_draws([row["text"] for row in rows], "split"), strict=True):
         row["split"] = ("test", "validation", "train")[min(int(draw / 0.15), 2)]
-    return read_table(rows, ReadOptions(), classes=tuple("12345"), title=f"Politeness ({domain})")
+    return read_table(rows, Request(), classes=tuple("12345"), title=f"Politeness ({domain})")
 
 
 def cebab(train: str, classes: str) -> VoteTable:
@@ -173,7 +169,7 @@ def cebab(train: str, classes: str) -> VoteTable:
         ]
     declared: dict[str, Any] = dict.fromkeys(_ASPECTS, ("negative", "unknown", "positive"))
     declared[LABEL] = _STARS if classes == "3" else tuple(_STARS)
-    return read_table(rows, ReadOptions(), classes=declared, title=f"CEBaB ({train})")
+    return read_table(rows, Request(), classes=declared, title=f"CEBaB ({train})")
 
 
 def hatexplain() -> VoteTable:
@@ -184,7 +180,7 @@ def hatexplain() -> VoteTable:
         if flat:
             with warnings.catch_warnings():  # Its undecided posts are left out, as below.
                 warnings.filterwarnings("ignore", "skipped rows whose split", CredalWarning)
-                return read_table(flat, ReadOptions(concepts=_TARGETS))
+                return read_table(flat, Request(ReadOptions(concepts=_TARGETS)))
         raise CredalError(
             "HateXplain's files are not there. Put dataset.json and post_id_divisions.json from "
             "github.com/hate-alert/HateXplain into a folder, and name it in CREDAL_JAX_DATA."
@@ -205,7 +201,7 @@ def hatexplain() -> VoteTable:
             | {"concepts": {t: [BINARY[t in vote["target"]] for vote in panel] for t in targets}}
             for name, panel in panels.items()
         ]
-    return read_table(rows, ReadOptions(), title="HateXplain")
+    return read_table(rows, Request(), title="HateXplain")
 
 
 def goemotions() -> VoteTable:
@@ -229,24 +225,15 @@ def goemotions() -> VoteTable:
         for name, rater, chosen in ratings:
             if chosen:  # A rater who found the comment unclear chose nothing, and has no vote.
                 panels[name].append((rater, chosen))
-        comments = [(s, *row) for s, part in zip(SPLITS, parts, strict=True) for row in part]
-        votes, annotators = np.zeros((len(comments), len(EMOTIONS), 2), np.float32), []
-        for row, (_, name, _, agreed) in zip(votes, comments, strict=True):
-            for _, chosen in (panel := panels.get(name, [("", agreed)])):
-                row[chosen, 1] += 1
-            row[:, 0] = len(panel) - row[:, 1]
-            named = {who: ",".join(sorted(EMOTIONS[k] for k in x)) for who, x in panel if who}
-            annotators.append({"emotions": named} if named else {})
-    table = table_of_items([Item(name, text, split) for split, name, text, _ in comments])
-    n_rated = len(panels.keys() & table.ids)
-    return dataclasses.replace(
-        table,
-        annotators=annotators,
-        slots=tuple(Slot(emotion, BINARY, in_set=True) for emotion in EMOTIONS),
-        votes=votes,
-        exact=np.zeros(votes.shape[:2], bool),
-        notes=(f"GoEmotions: {n_rated} of {len(table)} rows have raters' votes",),
-    )
+        rows = [
+            {"id": name, "split": split, "text": text, "annotator": rater}
+            | {"emotions": [EMOTIONS[k] for k in chosen]}
+            for split, part in zip(SPLITS, parts, strict=True)
+            for name, text, agreed in part
+            for rater, chosen in panels.get(name, [("", agreed)])
+        ]
+    table = read_table(rows, Request(ReadOptions(multi_label=("emotions",))), title="GoEmotions")
+    return regroup_classes(table, [Slot(emotion, BINARY, in_set=True) for emotion in EMOTIONS])
 
 
 def _local_ratings() -> Iterator[tuple[str, str, list[int]]]:

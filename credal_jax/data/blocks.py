@@ -18,7 +18,7 @@ from credal_jax.data.benchmarks import is_benchmark
 from credal_jax.data.given import as_table
 from credal_jax.data.items import Item, ItemCollector, comparable, item_of_row, table_of_items
 from credal_jax.data.names import SPLITS, column_key
-from credal_jax.data.options import ReadOptions
+from credal_jax.data.options import ReadOptions, Request
 from credal_jax.data.queue_files import is_queue
 from credal_jax.data.raw import RawTable, batched
 from credal_jax.data.read import prepared
@@ -44,7 +44,8 @@ def item_blocks(
 
     A fault anywhere in the source is raised before the first table.
     """
-    stream = _Stream(_long_files(source), options, remembered or ReadOptions())
+    request = Request(options, remembered or ReadOptions(), votes=False)
+    stream = _Stream(_long_files(source), request)
     if stream.find_columns():
         for block in batched(stream.items(), size):
             yield dataclasses.replace(table_of_items(block), options=options)
@@ -68,8 +69,8 @@ def _long_files(source: Any) -> dict[Path, str]:
 class _Stream:
     """Files that are read three times: for their columns, their repeated ids, and their items."""
 
-    def __init__(self, files: dict[Path, str], given: ReadOptions, remembered: ReadOptions) -> None:
-        self._files, self._options = files, (given, remembered)
+    def __init__(self, files: dict[Path, str], request: Request) -> None:
+        self._files, self._request = files, request
         self._versions = {path: _version(path) for path in files}
         self._roles: dict[str, Roles] = {}
 
@@ -87,7 +88,7 @@ class _Stream:
             sample.duplicates |= part.duplicates
             sample.warnings = list(dict.fromkeys(sample.warnings + part.warnings))[:9]
         if samples:
-            files = decide_roles(list(samples.values()), *self._options, votes=False)
+            files = decide_roles(list(samples.values()), self._request)
             self._roles = {sample.name: roles for sample, roles in files}
         self._warnings = [f"{x.name}: {text}" for x in samples.values() for text in x.warnings]
         return bool(samples)
@@ -95,9 +96,9 @@ class _Stream:
     def _parts(self) -> Iterator[RawTable]:
         for path, split in self._files.items():
             part = None
-            for part in read_files({path: split}, self._options[0], _PART_ROWS):
+            for part in read_files({path: split}, self._request.given, _PART_ROWS):
                 self._check_unchanged(path)
-                yield prepared(part, *self._options)
+                yield prepared(part, self._request)
             self._check_unchanged(path)
             if part is None:
                 raise CredalError(f"{path} has no rows of data.")

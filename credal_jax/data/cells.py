@@ -74,11 +74,14 @@ def as_float(cell: Cell) -> float:
         return math.nan
 
 
-def parse_number(cell: Cell) -> float:
-    """Parses a count or a share."""
+def parse_number(cell: Cell, is_count: bool = False) -> float:
+    """Parses a count or a share. Only a share may be written as `1.000`."""
     text = cell.strip().lower() if isinstance(cell, str) else ""
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise CredalError(f"{quoted(cell)} could be thousands or a decimal. Drop the comma.")
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text) and (is_count or "," in text):
+        raise CredalError(
+            f"{quoted(cell)} reads two ways, as thousands or as a decimal. Write it as "
+            f"{text[:-4]}{text[-3:]} or as {as_float(text):g}."
+        )
     number = float(text == "true") if text in ("true", "false") else as_float(cell)
     if not 0 <= number <= limits.VOTES:
         raise CredalError(

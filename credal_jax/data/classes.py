@@ -32,9 +32,8 @@ MISSING = frozenset({"na", "nan", "<na>", "null", "\\n"})
 _MAYBE_MISSING = frozenset({"n/a", "n.a.", "none", "nil", "missing", "-", "--", "?", "."})
 _NUMBER = re.compile(r"-?\d*\.?\d+|true|false")
 _DIGITS = {"false": "0", "true": "1"}
-_TRUTH = dict.fromkeys(("0", "false", "f", "n"), "no") | dict.fromkeys(
-    ("1", "true", "t", "y"), "yes"
-)
+_TRUTH = dict.fromkeys(("0", "false", "f", "n"), "no")
+_TRUTH |= dict.fromkeys(("1", "true", "t", "y"), "yes")
 
 
 def find_classes(

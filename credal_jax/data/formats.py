@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import csv
-import functools
 import gzip
 import io
 import itertools
@@ -21,16 +20,20 @@ from credal_jax.data import limits
 from credal_jax.data.grid import HEADER_WITHIN, Line, known_names, tables_of_grid
 from credal_jax.data.names import column_key, is_blank, listed, quoted, split_name
 from credal_jax.data.options import ReadOptions
-from credal_jax.data.raw import RawTable, from_arrow, table_of_records, tables_of_value
+from credal_jax.data.raw import RawTable, from_arrow, table_of_records, tables_of_json
 from credal_jax.errors import CredalError
 
 # Pipes and members of archives are held as bytes, so that they too can be read twice.
 File = Path | bytes
+# Each call reads a file's lines from its start.
+Lines = Callable[..., Iterator[str]]
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz")
 
 _BLOCK = 2**15  # characters
 _DELIMITERS = "\t;|,"
+_JSON_NAME = re.compile(r"(?i)\.(nd)?jsonl?(\.gz)?$")
+_JSON_START = re.compile(r'\{\s*("|$)|\[\s*([{\["\]]|$)')
 # Bytes that do not decode become this half of a surrogate pair, which no codec gives by itself.
 _INVALID = "\udfff"
 codecs.register_error(__name__, lambda error: (_INVALID, error.end))
@@ -46,10 +49,8 @@ def read_file(
 ) -> Iterator[RawTable]:
     """Yields a file's tables. With `size`, CSV, JSON Lines and Parquet come in parts that long."""
     magic = read_bytes(file, name, 4)
-    if name.lower().endswith(".parquet"):
-        return _read_parquet(file, name, size)
-    if magic == b"PAR1":
-        return _read_parquet(read_bytes(file, name), name, size)
+    if magic == b"PAR1" or name.lower().endswith(".parquet"):
+        return _read_parquet(read_bytes(file, name) if name.endswith(".gz") else file, name, size)
     if magic == b"PK\x03\x04":
         return _read_zip(read_bytes(file, name), name, options)
     if magic == b"\xd0\xcf\x11\xe0":
@@ -106,8 +107,8 @@ def _read_text(file: File, name: str, options: ReadOptions, size: int | None) ->
     if not encoding or re.fullmatch(r"(?i)utf[-_ ]?(16|32)", encoding):  # Byte order is open.
         encoding = _detect_encoding(file, name)
 
-    def lines() -> Iterator[str]:
-        blocks = _blocks(file, name, encoding, limited=not size)
+    def lines(limited: bool = not size) -> Iterator[str]:
+        blocks = _blocks(file, name, encoding, limited)
         return itertools.chain.from_iterable(io.StringIO(block, newline="") for block in blocks)
 
     if not (first := next(filter(str.strip, lines()), "").lstrip()):
@@ -115,12 +116,9 @@ def _read_text(file: File, name: str, options: ReadOptions, size: int | None) ->
     for start, fault in _OTHER_FORMATS.items():
         if first.startswith(start):
             raise CredalError(f"{name} {fault}")
-    is_json = re.search(r"(?i)\.(nd)?jsonl?(\.gz)?$", name) or re.match(
-        r'\{\s*("|$)|\[\s*([{\["\]]|$)', first
-    )
-    for table in (
-        _read_json(lines(), name, size) if is_json else _read_csv(lines, name, options, size)
-    ):
+    is_json = _JSON_NAME.search(name) or _JSON_START.match(first)
+    tables = _read_json(lines, name, size) if is_json else _read_csv(lines, name, options, size)
+    for table in tables:
         if encoding == "cp1252" and not options.encoding:
             table.warnings.append(
                 "not UTF-8, so read as Windows-1252. If its letters look wrong, name the "
@@ -169,7 +167,7 @@ def _blocks(file: File, name: str, encoding: str, limited: bool) -> Iterator[str
 
 
 def _read_csv(
-    lines: Callable[[], Iterator[str]], name: str, options: ReadOptions, size: int | None
+    lines: Lines, name: str, options: ReadOptions, size: int | None
 ) -> Iterator[RawTable]:
     """Keeps every cell as text, so `007` and `NA` come through as they were written."""
     # The limit is process-wide, so it is only ever raised.
@@ -224,44 +222,33 @@ def _csv_rows(lines: Iterator[str], name: str, delimiter: str, quote: str | None
         raise CredalError(f"{name}, line {line} {fault}") from None
 
 
-def _read_json(lines: Iterator[str], name: str, size: int | None) -> Iterator[RawTable]:
-    """Yields consecutive objects `size` at a time, or else the rows in the file's only value."""
-    values = _json_values(lines, name)
-    if len(start := list(itertools.islice(values, 2))) == 1:
-        yield from tables_of_value(start[0][1], name)
+def _read_json(lines: Lines, name: str, size: int | None) -> Iterator[RawTable]:
+    """Yields the rows of JSON Lines `size` at a time, or else those in the file's only value."""
+    decode = json.JSONDecoder(object_pairs_hook=_unique_keys, strict=False).decode
+
+    def parsed(text: str, line: int) -> Any:
+        try:
+            return decode(text.rstrip())
+        except json.JSONDecodeError as error:
+            is_cut = "Unterminated" in error.msg or error.pos == len(error.doc)
+            fault = "is cut off" if is_cut else f"is not valid JSON at column {error.colno}"
+            raise CredalError(
+                f"{name}, line {line + error.lineno - 1} {fault} ({error.msg}). The file must "
+                "hold one JSON value, or one object on each line."
+            ) from None
+        except RecursionError:
+            fault = f"is nested more than {limits.NESTING} deep"
+            raise CredalError(f"{name}, line {line} {fault}.") from None
+        except ValueError as error:
+            raise CredalError(f"{name}, from line {line}: {error}.") from None
+
+    first, *others = itertools.islice(filter(None, map(str.strip, lines())), 2)
+    if not (others and first.startswith("{") and first.endswith("}")):
+        yield from tables_of_json(parsed("".join(lines(limited=True)), 1), name)
         return
-    rows = itertools.chain(start, values)
+    rows = ((n, parsed(line, n)) for n, line in enumerate(lines(), 1) if not line.isspace())
     while table := table_of_records(name, itertools.islice(rows, size), "line"):
         yield table
-
-
-def _json_values(lines: Iterator[str], name: str) -> Iterator[tuple[int, Any]]:
-    """Yields each value with the number of its first line."""
-    decode = json.JSONDecoder(object_pairs_hook=_unique_keys, strict=False).raw_decode
-    next_value = re.compile(r"\S").search
-    for number, text in enumerate(lines, 1):
-        if text.rstrip()[-1:] not in ("}", "") or text.lstrip()[:1] == "[":  # It spans lines.
-            whole = io.StringIO()
-            for line in itertools.chain([text], lines):
-                whole.write(line)
-                _check_size(name, whole.tell())
-            text = whole.getvalue()
-        end = 0
-        while opening := next_value(text, end):
-            try:
-                value, stop = decode(text, opening.start())
-            except json.JSONDecodeError as error:
-                is_cut = "Unterminated" in error.msg or not text[error.pos :].strip()
-                fault = "is cut off" if is_cut else f"is not valid JSON at column {error.colno}"
-                number += text.rstrip().count("\n", end, error.pos)
-                raise CredalError(f"{name}, line {number} {fault} ({error.msg}).") from None
-            except RecursionError:
-                fault = f"is nested more than {limits.NESTING} deep"
-                raise CredalError(f"{name}, line {number} {fault}.") from None
-            except ValueError as error:
-                raise CredalError(f"{name}, from line {number}: {error}.") from None
-            yield number + text.count("\n", end, opening.start()), value
-            number, end = number + text.count("\n", end, stop), stop
 
 
 def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -345,14 +332,14 @@ def _chosen_worksheets(
     """Reads the named worksheets, the only one that holds a table, or one for each split."""
     if not grids:
         raise CredalError(f"{name} is empty.")
-    known = functools.partial(known_names, options=options)
-    titles = [
-        title
-        for title, grid in grids.items()
-        if (column_key(title) in map(column_key, options.sheet))
-        or not (options.sheet or len(grids) > 1)
-        or (not options.sheet and any(known(cells) > 1 for _, cells in grid[:HEADER_WITHIN]))
-    ]
+    if options.sheet:
+        titles = [title for title in grids if column_key(title) in map(column_key, options.sheet)]
+    else:
+        titles = [
+            title
+            for title, grid in grids.items()
+            if len(grids) == 1 or any(known_names(x, options) > 1 for _, x in grid[:HEADER_WITHIN])
+        ]
     are_splits = not options.sheet and titles and all(map(split_name, titles))
     if len(titles) != max(len(options.sheet), 1) and not are_splits:
         raise CredalError(f"{name} has the worksheets {listed(grids)}. Choose some with --sheet.")

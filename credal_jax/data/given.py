@@ -12,20 +12,13 @@ from credal_jax.data.benchmarks import is_benchmark, load_benchmark
 from credal_jax.data.cells import Cell, parse_text
 from credal_jax.data.classes import Declared, declare_classes
 from credal_jax.data.items import Item, table_of_items
+from credal_jax.data.joining import join_tables, with_feature_order
 from credal_jax.data.names import quoted
-from credal_jax.data.options import ReadOptions
+from credal_jax.data.options import ReadOptions, Request
 from credal_jax.data.raw import as_numpy, is_array, is_frame
 from credal_jax.data.read import checked, read_table
 from credal_jax.data.slot_columns import NoLabelError
-from credal_jax.data.table import (
-    Slot,
-    VoteTable,
-    class_mask,
-    identity,
-    join_tables,
-    regroup_classes,
-    with_feature_order,
-)
+from credal_jax.data.table import Slot, VoteTable, class_mask, identity, regroup_classes
 from credal_jax.errors import CredalError, CredalWarning, warn
 
 
@@ -35,27 +28,25 @@ def as_table(
     *,
     classes: Declared | None = None,
     remembered: ReadOptions | None = None,
-    votes: bool = True,
     **how: Any,
 ) -> VoteTable:
     """Takes a table, a benchmark's name, anything that `read_votes` takes, or a list of these.
 
-    The other arguments are those of `read_table`.
+    `classes` is as for `read_votes`, and the other arguments are the fields of a `Request`.
     """
-    options = options or ReadOptions()
-    how |= {"remembered": remembered, "votes": votes}
+    request = Request(options or ReadOptions(), remembered or ReadOptions(), **how)
     if isinstance(data, list | tuple) and any(map(_is_whole, data)):
-        parts = [as_table(x) if _is_whole(x) else read_table(x, options, **how) for x in data]
-        data = checked(join_tables(parts)) if votes else join_tables(parts)
+        parts = [as_table(x) if _is_whole(x) else read_table(x, request) for x in data]
+        data = checked(join_tables(parts)) if request.votes else join_tables(parts)
     if is_benchmark(data):
-        if given := options.given():
+        if given := request.given.given():
             raise CredalError(f"--{next(iter(given))} is for files, and {data} is a benchmark.")
         data = load_benchmark(data)
     if isinstance(data, VoteTable):
-        data = with_feature_order(data, remembered.features if remembered else ())
+        data = with_feature_order(data, request.remembered.features)
         return declare_classes(data, classes) if classes else data
-    table = read_table(data, options, classes=classes, **how)
-    return checked(table) if votes else table
+    table = read_table(data, request, classes)
+    return checked(table) if request.votes else table
 
 
 def _is_whole(data: object) -> bool:
@@ -73,8 +64,7 @@ def votes_so_far(
     mask = class_mask(slots)
     votes = np.zeros((len(items), *mask.shape), np.float32)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", CredalWarning)
+        with warnings.catch_warnings(action="ignore", category=CredalWarning):
             voted = regroup_classes(as_table(source, options, remembered=remembered), slots)
     except CredalError as error:
         if options.names_slots:

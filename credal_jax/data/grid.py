@@ -51,7 +51,7 @@ def tables_of_grid(
         if len(numbers) == size:
             yield _table(name, header, flat, numbers, delimiter)
             flat, numbers, shared = [], array.array("q"), {}
-        if len(cells) < width:
+        if len(cells) < width:  # MTurk, for one, leaves out the blanks at the end of a row.
             n_short, first_short = n_short + 1, first_short or number
             cells = cells + [""] * (width - len(cells))
         elif len(cells) > width:
@@ -108,14 +108,12 @@ def _table(
     table = RawTable(name, numbers, unit="line" if delimiter else "row", delimiter=delimiter)
     if delimiter and numbers and len(columns) > 1:
         table.warnings += itertools.islice(_swallowed_rows(columns, numbers, delimiter), 1)
-    return with_columns(
-        table,
-        (
-            (title or f"unnamed column {number}", cells)
-            for number, (title, cells) in enumerate(zip(titles, columns, strict=True), 1)
-            if title or not all(map(is_blank, cells))
-        ),
+    named = (
+        (title or f"unnamed column {number}", cells)
+        for number, (title, cells) in enumerate(zip(titles, columns, strict=True), 1)
+        if title or not all(map(is_blank, cells))
     )
+    return with_columns(table, named)
 
 
 def _swallowed_rows(

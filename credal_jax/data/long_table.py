@@ -1,6 +1,6 @@
 """The long table of votes, which every layout becomes, and the group-by that counts them.
 
-The counts lose who voted, so that is kept in `VoteTable.annotators`, which `annotator_votes` reads.
+The counts lose who voted, so that is kept in `VoteTable.annotators`.
 """
 
 import collections
@@ -8,12 +8,11 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import PurePath
-from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from credal_jax.data import limits
 from credal_jax.data.answers import Vote, answers_by_row
@@ -30,7 +29,7 @@ Counts = Float[np.ndarray, "items classes"]
 
 
 @dataclasses.dataclass
-class SlotVotes:
+class SlotEntries:
     """One slot's part of the long table.
 
     Attributes:
@@ -53,7 +52,7 @@ class LongTable:
     """Holds the votes of one raw table after another, and each annotator's only once."""
 
     def __init__(self) -> None:
-        self.slots: dict[str, SlotVotes] = {}
+        self.slots: dict[str, SlotEntries] = {}
         self._tally = collections.Counter[str]()
         self._unnamed = itertools.count()
         spellings: dict[str, str] = {}
@@ -100,9 +99,11 @@ class LongTable:
             n_answers += len(answers)
         return n_answers
 
-    def _slot(self, name: str, table: RawTable, columns: SlotColumns) -> SlotVotes:
+    def _slot(self, name: str, table: RawTable, columns: SlotColumns) -> SlotEntries:
         key, first = column_key(name), columns.columns[0]
-        slot = self.slots.setdefault(key, SlotVotes(LABEL if key == LABEL else name, columns.form))
+        slot = self.slots.setdefault(
+            key, SlotEntries(LABEL if key == LABEL else name, columns.form)
+        )
         _check_size(0, len(self.slots), 0)
         if (slot.form == "sets") != (columns.form == "sets"):
             raise CredalError(f"{name} holds sets of labels in some files only. See --multi_label.")
@@ -174,7 +175,7 @@ def count_votes(
     return dataclasses.replace(table, slots=tuple(slots), votes=votes, exact=marks), warnings
 
 
-def _spellings(source: SlotVotes) -> tuple[dict[str, float], int]:
+def _spellings(source: SlotEntries) -> tuple[dict[str, float], int]:
     """Returns the total weight of each label as it is spelled, and the number of entries."""
     totals = collections.defaultdict[str, float](float)
     n_entries = len(source.votes) if source.form == "sets" else 0  # An empty set is one too.
@@ -187,7 +188,7 @@ def _spellings(source: SlotVotes) -> tuple[dict[str, float], int]:
 
 
 def _group_by_item_and_class(
-    source: SlotVotes, items: Sequence[Item], classes: Sequence[str], becomes: Changes
+    source: SlotEntries, items: Sequence[Item], classes: Sequence[str], becomes: Changes
 ) -> tuple[Counts, Bool[np.ndarray, " items"]]:
     """Returns the sums of one slot's weights, and which items have given probabilities."""
     _check_size(len(items), 1, len(classes))
@@ -208,7 +209,7 @@ def _group_by_item_and_class(
 
 
 def _slots_of(
-    source: SlotVotes, classes: tuple[str, ...], counts: Counts
+    source: SlotEntries, classes: tuple[str, ...], counts: Counts
 ) -> list[tuple[Slot, Counts]]:
     """Returns the slot with its counts or, for sets, a yes/no concept for each chosen label."""
     if source.form != "sets":
@@ -266,7 +267,7 @@ def _stem(table: RawTable) -> str:
     return "".join(words).strip("-_. ") if table.split else stem
 
 
-def _name_annotators(table: VoteTable, source: SlotVotes, becomes: Changes) -> None:
+def _name_annotators(table: VoteTable, source: SlotEntries, becomes: Changes) -> None:
     """Writes each named annotator's vote on one slot into the table's `annotators`."""
 
     @functools.cache
@@ -276,53 +277,3 @@ def _name_annotators(table: VoteTable, source: SlotVotes, becomes: Changes) -> N
     for (item, voter), vote in source.votes.items():
         if isinstance(voter, str) and ((written := as_written(vote)) or source.form == "sets"):
             table.annotators[item].setdefault(source.name, {})[voter] = written  # type: ignore[attr-defined]
-
-
-class AnnotatorVotes(NamedTuple):
-    """One entry for each vote whose annotator is known. `annotators` index into `names`."""
-
-    items: Int[np.ndarray, " votes"]
-    annotators: Int[np.ndarray, " votes"]
-    classes: Int[np.ndarray, " votes"]
-    names: tuple[str, ...]
-
-
-def annotator_votes(table: VoteTable, slot: Slot) -> AnnotatorVotes:
-    """Returns a slot's named votes, under its final classes. Dropped votes are left out."""
-    sources, class_of = _named_votes_of(table, slot)
-    class_of = functools.cache(class_of)
-    names: dict[str, int] = {}
-    entries = [
-        (item, names.setdefault(who, len(names)), index)
-        for item, by_slot in enumerate(table.annotators)
-        for source in sources & by_slot.keys()
-        for who, vote in by_slot[source].items()
-        if (index := class_of(vote)) is not None
-    ]
-    items, annotators, classes = np.array(entries, int).reshape(-1, 3).T
-    return AnnotatorVotes(items, annotators, classes, tuple(names))
-
-
-def _named_votes_of(table: VoteTable, slot: Slot) -> tuple[set[str], Callable[[str], int | None]]:
-    """Returns the keys of `table.annotators` that hold the slot's votes, and how to read one."""
-    index = {class_key(name): k for k, name in enumerate(slot.classes)}
-    index |= {class_key(raw): index.get(class_key(name or "")) for raw, name in slot.mapping}  # type: ignore[misc]
-    keys = {key for by_slot in table.annotators for key in by_slot}
-    if direct := {key for key in keys if column_key(key) == column_key(slot.name)}:
-        return direct, lambda vote: index.get(class_key(vote))
-    # A concept that is one label of a multi-label column has its votes under that column's name.
-    label = LABEL if slot.name.casefold().endswith(f".{LABEL}") else class_key(slot.name)
-
-    @functools.cache
-    def holds(vote: str) -> bool:
-        return f",{label}," in f",{class_key(vote)},"
-
-    keys -= {other.name for other in table.slots}
-    sources = {
-        key
-        for key in keys
-        if any(
-            holds(vote) for by_slot in table.annotators for vote in by_slot.get(key, {}).values()
-        )
-    }
-    return sources, lambda vote: index.get(BINARY[holds(vote)])

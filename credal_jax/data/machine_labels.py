@@ -11,7 +11,7 @@ from jaxtyping import Float
 from credal_jax.data.cells import number_or_nan
 from credal_jax.data.columns import matching
 from credal_jax.data.names import column_key, is_blank, listed
-from credal_jax.data.options import NONE, ReadOptions
+from credal_jax.data.options import NONE, ReadOptions, Request
 from credal_jax.data.raw import RawTable
 from credal_jax.data.read import read_table
 from credal_jax.data.table import LABEL, VoteTable, has_label, regroup_classes
@@ -30,8 +30,8 @@ def with_machine_labels(table: VoteTable, options: ReadOptions | None = None) ->
     own = {column_key(slot.name) for slot in table.slots}
     new = [slot for slot in machine.slots if column_key(slot.name) not in own]
     table = regroup_classes(table, sorted([*table.slots, *new], key=lambda x: x.name != LABEL))
-    machine, labels = regroup_classes(machine, table.slots), list[dict[str, Any]]()
-    labels += ({} for _ in table.ids)
+    machine = regroup_classes(machine, table.slots)
+    labels: list[dict[str, Any]] = [{} for _ in table.ids]
     for index, (slot, found) in enumerate(zip(table.slots, machine.slots, strict=True)):
         shares, others = np.split(machine.votes[:, index], [len(slot.classes)], -1)
         if others.any():
@@ -77,22 +77,19 @@ def _read(table: VoteTable, entries: tuple[str, ...]) -> VoteTable:
         slots.setdefault(slot or LABEL, []).extend(found)
     label = tuple(slots.pop(LABEL, ()))
     cells = [x for name in label for x in columns[name] if not is_blank(x)]
+    numbers = np.array(list(map(number_or_nan, cells)))
     role = "label"
     if not has_label(table.slots) and any(slot.in_set for slot in table.slots):
         role = "multi_label"
     elif label[1:] or any(isinstance(x, Mapping) for x in cells):
         role = "shares"
-    elif any(number_or_nan(x) % 1 > 0 for x in cells) and all(
-        0 <= number_or_nan(x) <= 1 for x in cells
-    ):
+    elif (numbers % 1).any() and (numbers <= 1).all():
         raise CredalError(
             f"{label[0]!r} holds probabilities, and does not say of which class. Give a column for "
             "each class, or a mapping from each class to its probability."
         )
-    options: Any = {"label": (NONE,)} | ({role: label} if label else {})
-    options["concepts"] = tuple(f"{slot}={name}" for slot, names in slots.items() for name in names)
-    if role == "shares":
-        del options["label"]
+    roles: Any = {"label": (NONE,)} | ({role: label} if label else {})
+    roles["concepts"] = tuple(f"{slot}={name}" for slot, names in slots.items() for name in names)
+    options = ReadOptions(id="id", text="text", separator=table.options.separator, **roles)
     with warnings.catch_warnings(action="ignore", category=CredalWarning):
-        options = ReadOptions(id="id", text="text", separator=table.options.separator, **options)
-        return read_table(columns, options, title="the machine's labels")
+        return read_table(columns, Request(options), title="the machine's labels")

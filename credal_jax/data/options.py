@@ -83,3 +83,24 @@ class ReadOptions:
     @property
     def names_slots(self) -> bool:
         return any((self.label, self.concepts, self.counts, self.shares, self.multi_label))
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a caller asks of the reader.
+
+    Attributes:
+      given: The user's column options.
+      remembered: A model's options, which apply where their columns exist.
+      votes: False reads the items alone.
+      keep: A column that goes into `meta` whatever the options say, where there is one.
+      needs_text: False allows any rows to have neither texts nor features.
+      partly_labelled: Whether some files may have no votes, as they may beside a machine's labels.
+    """
+
+    given: ReadOptions = ReadOptions()
+    remembered: ReadOptions = ReadOptions()
+    votes: bool = True
+    keep: str | None = None
+    needs_text: bool = True
+    partly_labelled: bool = False

@@ -4,8 +4,10 @@ A late row may add a column or widen a type, so the rows of a CSV or Parquet fil
 nameless file beside it. The system's temporary folder is often small, or is itself in memory.
 """
 
+import contextlib
 import csv
 import functools
+import itertools
 import json
 import os
 import pickle
@@ -18,6 +20,7 @@ from typing import IO, Any
 from credal_jax._runtime.atomic import replacing
 from credal_jax.data.cells import Cell, label_of, unpacked
 from credal_jax.data.columns import refuse_duplicates
+from credal_jax.data.formats import read_file
 from credal_jax.data.names import is_blank
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.raw import RawTable, batched
@@ -65,12 +68,26 @@ def write_rows(
     If the model's `slots` have a set of labels, a CSV file has no columns for each label.
     """
     suffix = check_suffix(path)
-    writers = {".jsonl": _write_json_lines, ".csv": write_flat_csv, ".parquet": _write_parquet}
+    writers = {".jsonl": _write_json_lines, ".csv": _write_csv, ".parquet": _write_parquet}
     if suffix == ".csv" and (in_set := {slot.name for slot in slots if slot.in_set}):
         unused = () if has_label(slots) else _ABOUT_THE_LABEL
         rows = (_readable(row, in_set, unused) for row in rows)
     with replacing(Path(path).expanduser()) as draft:
         writers[suffix](rows, draft)
+
+
+def write_files(
+    folder: Path,
+    texts: Mapping[str, str],
+    tables: Mapping[str, Iterable[Row]],
+    headers: Mapping[str, Sequence[str]],
+) -> None:
+    """Writes all the text and CSV files, or none. A table with no rows still has its `headers`."""
+    with contextlib.ExitStack() as drafts:
+        for name, text in texts.items():
+            drafts.enter_context(replacing(folder / name)).write_text(text, "utf-8", "replace")
+        for name, rows in tables.items():
+            _write_csv(rows, drafts.enter_context(replacing(folder / name)), headers.get(name, ()))
 
 
 def _readable(row: Row, in_set: Container[str], unused: Container[str]) -> Row:
@@ -90,14 +107,11 @@ def _write_json_lines(rows: Iterable[Row], path: Path) -> None:
         file.writelines(json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
 
-def write_flat_csv(rows: Iterable[Row], path: Path, first: Sequence[str] = ()) -> None:
+def _write_csv(rows: Iterable[Row], path: Path, first: Sequence[str] = ()) -> None:
     """Writes nested fields as `a.b`. The `first` columns are there even with no rows."""
-    names: dict[str, Any] = dict.fromkeys(first)
     with tempfile.TemporaryFile(dir=path.parent) as spool:
-        for block in batched((_flatten(row, "", {}) for row in rows), _BLOCK):
-            for row in block:
-                names.update(row)
-            pickle.dump(block, spool)
+        found = _spool((_flatten(row, "", {}) for row in rows), spool)
+        names = dict.fromkeys([*first, *found])
         # Excel needs the byte-order mark to read UTF-8.
         with path.open("w", encoding="utf-8-sig", newline="") as file:
             writer = csv.writer(file)
@@ -123,50 +137,40 @@ def _guarded(cell: Cell) -> Cell:
 
 
 def _write_parquet(rows: Iterable[Row], path: Path) -> None:
-    """Writes a column whose cells have no common Parquet type as JSON text."""
+    """Writes the user's `meta` as JSON text if its cells have no common Parquet type."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    types: dict[str, Any] = {}
+    def columns(block: list[Row], as_json: bool) -> dict[str, list[Cell]]:
+        # Parquet cannot store an empty struct.
+        found = {x: [None if row.get(x) == {} else row.get(x) for row in block] for x in names}
+        return found | {"meta": list(map(json.dumps, found["meta"]))} if as_json else found
 
-    def cells(block: list[Row], name: str) -> list[Any]:
-        return [None if (cell := row.get(name)) == {} else cell for row in block]
-
-    def as_batch(block: list[Row]) -> Any:
-        columns = [
-            list(map(json.dumps, cells(block, name))) if kind is None else cells(block, name)
-            for name, kind in types.items()
-        ]
-        return pa.record_batch(columns, schema=schema)
-
-    with tempfile.TemporaryFile(dir=path.parent) as spool:
-        for block in batched(rows, _BLOCK):
-            for name in dict.fromkeys(name for row in block for name in row):
-                types[name] = _common_type(types.get(name, pa.null()), cells(block, name))
-            pickle.dump(block, spool)
-        # Earlier cells may not fit a widened type, and Parquet cannot store an empty struct.
+    def write(as_json: bool) -> None:
+        schema = pa.schema([])
         for block in _replay(spool):
-            for name, kind in types.items():
-                try:
-                    if kind is not None and pa.array(cells(block, name), kind).type.num_fields:
-                        pq.write_table(pa.table({name: pa.array([], kind)}), pa.MockOutputStream())
-                except (pa.ArrowException, OverflowError):
-                    types[name] = None
-        schema = pa.schema({name: pa.string() if t is None else t for name, t in types.items()})
+            types = {x: pa.infer_type(cells) for x, cells in columns(block, as_json).items()}
+            schema = pa.unify_schemas([schema, pa.schema(types)], promote_options="permissive")
+        batches = (pa.record_batch(columns(x, as_json), schema=schema) for x in _replay(spool))
         with pq.ParquetWriter(path, schema) as writer:
-            for group in batched(map(as_batch, _replay(spool)), _BLOCKS_PER_GROUP):
+            for group in batched(batches, _BLOCKS_PER_GROUP):
                 writer.write_table(pa.Table.from_batches(group))
 
+    with tempfile.TemporaryFile(dir=path.parent) as spool:
+        names = _spool(rows, spool)
+        try:
+            write(as_json=False)
+        except (pa.ArrowException, OverflowError, TypeError):
+            write(as_json="meta" in names)
 
-def _common_type(earlier: Any, cells: list[Any]) -> Any:
-    """Returns the Arrow type that holds both, or None if there is none."""
-    import pyarrow as pa
 
-    try:
-        both = [pa.schema({"cells": kind}) for kind in (earlier, pa.infer_type(cells))]
-        return pa.unify_schemas(both, promote_options="permissive").types[0]
-    except (pa.ArrowException, OverflowError, TypeError):
-        return None
+def _spool(rows: Iterable[Row], spool: IO[bytes]) -> list[str]:
+    """Sets the rows aside in blocks, and returns the names of all their fields."""
+    names: dict[str, None] = {}
+    for block in batched(rows, _BLOCK):
+        names |= dict.fromkeys(itertools.chain.from_iterable(block))
+        pickle.dump(block, spool)
+    return list(names)
 
 
 def _replay(spool: IO[bytes]) -> Iterator[list[Row]]:
@@ -179,27 +183,33 @@ def _replay(spool: IO[bytes]) -> Iterator[list[Row]]:
 def read_rows(path: str | os.PathLike[str]) -> Iterator[Row]:
     """Yields the rows of a file of predictions, nested again if it was flat."""
     for table in read_raw(path, ReadOptions()):
-        refuse_duplicates(table, table.columns)
-        guarded = was_csv(table)
-        for cells in zip(*table.columns.values(), strict=True):
-            yield _nested(
-                dict(zip(table.columns, map(unguarded, cells) if guarded else cells, strict=True))
-            )
+        yield from _rows_of(table)
 
 
-def was_csv(table: RawTable) -> bool:
-    """Whether rows that we wrote went through CSV, which turns their lists into text."""
-    lists = (
-        table.filled(n, 1)
-        for n in ("doubt_between", "flags", "similar_votes")
-        if n in table.columns
-    )
-    return table.delimiter is not None or any(isinstance(x, str) for cells in lists for x in cells)
+def _rows_of(table: RawTable) -> Iterator[Row]:
+    """Undoes `_flatten` for the fields that hold a value for each class or concept."""
+    refuse_duplicates(table, table.columns)
+    paths = [[x] if _path(x)[0] in table.columns else _path(x) for x in table.columns]
+    for cells in zip(*unguarded_columns(table).values(), strict=True):
+        row: dict[str, Cell] = {}
+        for (*parents, name), cell in zip(paths, cells, strict=True):
+            functools.reduce(lambda part, key: part.setdefault(key, {}), parents, row)[name] = cell
+        yield row
 
 
-def unguarded(cell: Cell) -> Cell:
-    """Removes the apostrophe that `write_rows` puts before a formula in a CSV file."""
-    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell) else cell
+def unguarded_columns(table: RawTable) -> dict[str, list[Cell]]:
+    """Returns the columns without the apostrophes that `write_rows` puts before CSV formulas."""
+
+    def unguarded(cell: Cell) -> Cell:
+        return cell[1:] if type(cell) is str and cell[:1] == "'" and _FORMULA.match(cell) else cell
+
+    # Rows that went through CSV, perhaps into a data frame, have text in place of their lists.
+    lists = table.columns.keys() & {"doubt_between", "flags", "similar_votes"}
+    if table.delimiter is None and not any(
+        type(x) is str for n in lists for x in table.filled(n, 1)
+    ):
+        return table.columns
+    return {name: list(map(unguarded, cells)) for name, cells in table.columns.items()}
 
 
 def split_labels(cell: Cell) -> list[str]:
@@ -210,16 +220,6 @@ def split_labels(cell: Cell) -> list[str]:
     return [label_of(part) for part in parts if not is_blank(part)]
 
 
-def _nested(cells: Row) -> Row:
-    """Undoes `_flatten` for the fields that hold a value for each class or concept."""
-    row: dict[str, Cell] = {}
-    for column, cell in cells.items():
-        *parents, name = [column] if _path(column)[0] in cells else _path(column)
-        functools.reduce(lambda inner, key: inner.setdefault(key, {}), parents, row)[name] = cell
-    return row
-
-
-@functools.lru_cache(2**14)
 def _path(column: str) -> Sequence[str]:
     """Returns a column's keys. Names of concepts and classes may hold dots themselves."""
     by_class = r"(probabilities|lower|upper|epistemic_by_class)\.(.+)"
@@ -229,56 +229,34 @@ def _path(column: str) -> Sequence[str]:
     return [column]
 
 
-def holds_only_predictions(path: Path, fields: Container[str]) -> bool:
+def holds_only_predictions(path: Path, fields: Iterable[str]) -> bool:
     """Tells whether a file has only our output rows, with no column added and no label edited.
 
     `fields` are the names of a row's fields. It reads a few rows at a time.
     """
-
-    def is_ours(column: str) -> bool:
-        first, *rest = _path(column)
-        if first == "concepts" and rest:
-            return rest[1] in fields
-        return first in fields or first == "label_probabilities" or first.startswith("meta.")
-
+    ours = {*fields, "label_probabilities"}
     return all(
-        "model_id" in row and all(map(is_ours, row)) and _is_unedited(_nested(row))
-        for row in _flat_rows(path)
+        not table.warnings and all(_is_unedited(row, ours) for row in _rows_of(table))
+        for table in read_file(path, str(path), ReadOptions(), _BLOCK)
     )
 
 
-def _flat_rows(path: Path) -> Iterator[Row]:
-    """Yields the cells of a file in exactly the form that `write_rows` gives it."""
-    if path.suffix.lower() == ".parquet":
-        import pyarrow.parquet as pq
-
-        for batch in pq.ParquetFile(path).iter_batches(1024):
-            yield from (_flatten(row, "", {}) for row in batch.to_pylist())
-        return
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        if path.suffix.lower() == ".jsonl":
-            yield from (_flatten(json.loads(line), "", {}) for line in file)
-            return
-        header = next(reader := csv.reader(file, strict=True))
-        if header and ("model_id" not in header or len(set(header)) < len(header)):
-            yield {}
-        yield from (dict(zip(header, cells, strict=True)) for cells in reader)
-
-
-def _is_unedited(row: Row) -> bool:
-    """Tells whether a row's labels still agree with its probabilities, and ratings are ours."""
+def _is_unedited(row: Row, fields: Container[str]) -> bool:
+    """Tells whether a row has only these fields, and labels that agree with its probabilities."""
     concepts = row["concepts"] if isinstance(row.get("concepts"), dict) else {}
-    labels = split_labels(unguarded(row.get("labels")))
+    names = (name for part in (row, *concepts.values()) for name in part)
+    if not row.get("model_id") or any(x not in fields and x[:5] != "meta." for x in names):
+        return False
+    labels = split_labels(row.get("labels"))
     if "label_probabilities" in row:
         chosen = list(json.loads(row["label_probabilities"]))
     else:
         chosen = [name for name, part in concepts.items() if labels and part["label"] == "yes"]
     for part in (row, *(part for name, part in concepts.items() if name not in labels)):
         shares = {name: float(x) for name, x in (part.get("probabilities") or {}).items()}
-        if (shares or part.get("label")) and shares.get(unguarded(part["label"])) != max(
-            shares.values(), default=1
-        ):
+        is_likeliest = shares.get(part.get("label")) == max(shares.values(), default=1)
+        if (shares or part.get("label")) and not is_likeliest:
             return False
-        if "rating" in part and not re.search(r"\d[.e]", str(part["rating"])):
+        if "rating" in part and not re.search(r"\d[.e]", str(part["rating"])):  # Ours are floats.
             return False
     return sorted(chosen) == sorted(labels)

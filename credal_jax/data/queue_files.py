@@ -13,7 +13,7 @@ from credal_jax.data.columns import matching
 from credal_jax.data.formats import read_file
 from credal_jax.data.names import column_key, is_blank, listed
 from credal_jax.data.options import NONE, ReadOptions
-from credal_jax.data.prediction_files import Row, check_suffix, unguarded, was_csv, write_rows
+from credal_jax.data.prediction_files import Row, check_suffix, unguarded_columns, write_rows
 from credal_jax.data.raw import RawTable
 from credal_jax.data.table import LABEL, Slot
 from credal_jax.data.tools import FLAT_LABEL_STUDIO
@@ -142,10 +142,9 @@ def with_topic_labels(table: RawTable, options: ReadOptions) -> RawTable:
 
 def without_advice(table: RawTable) -> RawTable:
     """Drops the model's advice, and the apostrophes that kept a spreadsheet from running a text."""
-    guarded = was_csv(table)
     columns = {
-        name: [unguarded(cell) for cell in cells] if guarded else cells
-        for name, cells in table.columns.items()
+        name: cells
+        for name, cells in unguarded_columns(table).items()
         if name in table.answers or not (name in (*_ADVICE, QUEUED) or name.startswith("meta."))
     }
     if table.answers and "features" in columns:

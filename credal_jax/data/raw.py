@@ -124,52 +124,78 @@ def table_of_records(name: str, records: Iterable[tuple[int, Any]], unit: str = 
     return with_columns(RawTable(name, numbers, unit=unit), columns.items())
 
 
-def tables_of_value(value: Any, name: str) -> list[RawTable]:
+def table_of_columns(name: str, columns: Iterable[tuple[Any, Any]], first: int = 1) -> RawTable:
+    """Builds a table from named lists, arrays or series, whose rows count from `first`."""
+    columns = list(columns)
+    cells = [(title, _as_list(column)) for title, column in columns]
+    lengths = {title: len(column) for title, column in cells}
+    if len(set(lengths.values())) > 1:
+        raise CredalError(f"The columns of {name} differ in length: {lengths}.")
+    table = RawTable(name, range(first, first + max(lengths.values(), default=0)))
+    table.class_names = {str(title): order for title, x in columns if (order := declared_order(x))}
+    table.ordered = set(table.class_names)
+    return with_columns(table, cells)
+
+
+def _as_list(column: Any) -> list[Cell]:
+    """Returns a column's cells. A vector stays an array, in an eighth of a list's memory."""
+    if hasattr(column, "to_pylist") and not is_frame(column):  # NumPy would turn nulls into NaN.
+        if re.match(r"\w*list<\w+: (halffloat|float|double)\b", str(column.type)):
+            return list(column.to_numpy(zero_copy_only=False))
+        return column.to_pylist(maps_as_pydicts="strict")
+    if hasattr(column, "iloc") and not is_frame(column):
+        return column.tolist()
+    if is_array(column):
+        array = np.atleast_1d(as_numpy(column))
+        return list(array) if array.ndim > 1 else array.tolist()
+    return list(column) if isinstance(column, list | tuple | range) else [column]
+
+
+def declared_order(column: Any) -> tuple[str, ...]:
+    """Returns the classes of an ordered categorical of pandas, polars or Arrow, lowest first."""
+    kind = getattr(column, "dtype", None)
+    if getattr(kind, "ordered", False) or type(kind).__name__ == "Enum":
+        return tuple(map(label_of, column.dtype.categories.to_list()))
+    if getattr(getattr(column, "type", None), "ordered", False):
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        return tuple(map(label_of, whole.dictionary.to_pylist()))
+    return ()
+
+
+def tables_of_json(value: Any, name: str) -> list[RawTable]:
     """Reads a list of rows, a list for each split, columns, rows keyed by id, or a single row."""
     if not isinstance(value, dict):
         return [table_of_records(name, enumerate(value if isinstance(value, list) else [value], 1))]
-    parts = list(value.values())
-    all_containers = bool(parts) and all(isinstance(part, list | dict) for part in parts)
-    if all_containers and any(map(split_name, value)):
+    kinds = set(map(type, value.values()))
+    text = next((part for key, part in value.items() if column_key(str(key)) in _INPUTS), None)
+    if kinds <= {list, dict} and any(split_name(str(key)) for key in value):
         return [
             dataclasses.replace(table, split=split)
             for split, part in value.items()
-            for table in tables_of_value(part, f"{name} [{split}]")
+            for table in tables_of_json(part, f"{name} [{split}]")
         ]
-    if all_containers and value.keys() - {"index"} == {"columns", "data"}:  # pandas' "split" form
-        rows = [dict(zip(value["columns"], row, strict=False)) for row in value["data"]]
-        return tables_of_value(rows, name)
-    lists = [part for part in parts if isinstance(part, list)]
-    of_objects = [part for part in lists if part and isinstance(part[0], dict)]
-    inputs = [part for key, part in value.items() if column_key(key) in _INPUTS]
-    if inputs:
-        first = inputs[0][:9] if isinstance(inputs[0], list) else []
-        is_vector = first and all(isinstance(cell, int | float) for cell in first)
-        if (all_containers and not is_vector) or sum(" " in str(cell) for cell in first) > 1:
-            return [_table_of_columns(value, name)]
-    elif all_containers and not lists:
-        table = table_of_records(name, enumerate(parts, 1), "entry")
+    if kinds == {list} and value.keys() - {"index"} == {"columns", "data"}:  # pandas' "split" form
+        records = [dict(zip(value["columns"], row, strict=False)) for row in value["data"]]
+        return tables_of_json(records, name)
+    if kinds == {dict} and text:  # pandas' default form, with each column keyed by the index
+        return [table_of_columns(name, ((k, list(map(x.get, text))) for k, x in value.items()))]
+    if kinds == {dict}:
+        table = table_of_records(name, enumerate(value.values(), 1), "entry")
         if "id" not in map(column_key, table.columns):
             table.columns["id"] = list(value)
         return [table]
-    elif len(lists) == len(parts) > len(of_objects) and (
-        not of_objects or len(set(map(len, lists))) == 1
-    ):
-        return [_table_of_columns(value, name)]
-    elif len(of_objects) == 1 and not {"annotations", "completed_by"} & value.keys():
-        return tables_of_value(of_objects[0], name)
+    if isinstance(text, list):  # In a single row it would be a vector, or tokens with no spaces.
+        is_vector = text and all(isinstance(cell, int | float) for cell in text[:9])
+        if (kinds <= {list, dict} and not is_vector) or sum(" " in str(x) for x in text[:9]) > 1:
+            return [table_of_columns(name, value.items())]
+    elif text is None:
+        rows = [x for x in value.values() if isinstance(x, list) and x and isinstance(x[0], dict)]
+        is_even = kinds == {list} and len(set(map(len, value.values()))) == 1
+        if (kinds == {list} and not rows) or (is_even and len(rows) < len(value)):
+            return [table_of_columns(name, value.items())]
+        if len(rows) == 1 and not {"annotations", "completed_by"} & value.keys():
+            return tables_of_json(rows[0], name)
     return [table_of_records(name, [(1, value)])]
-
-
-def _table_of_columns(columns: dict[str, Any], name: str) -> RawTable:
-    """Reads columns that are lists, or are mappings from an index as pandas writes them."""
-    lengths = {key: len(x) if isinstance(x, list | dict) else 1 for key, x in columns.items()}
-    if len(set(lengths.values())) > 1:
-        raise CredalError(f"The columns of {name} differ in length: {lengths}.")
-    index = next((list(x) for x in columns.values() if isinstance(x, dict)), [])
-    cells = (list(map(x.get, index)) if isinstance(x, dict) else x for x in columns.values())
-    table = RawTable(name, range(1, max(lengths.values()) + 1))
-    return with_columns(table, zip(columns, cells, strict=True))
 
 
 def is_array(value: object) -> bool:
@@ -224,9 +250,7 @@ def from_frame(frame: Any) -> RawTable:
         # Its columns may mix types, which Arrow refuses, and its index may hold the ids.
         if any(frame.index.names) and not set(frame.index.names) & set(frame.columns):
             frame = frame.reset_index()
-        table = RawTable("the DataFrame", range(1, len(frame) + 1))
-        with_columns(table, ((title, column.tolist()) for title, column in frame.items()))
-        return _with_orders(table, dict(frame.items()))
+        return table_of_columns("the DataFrame", frame.items())
     name = f"the {type(frame).__name__}"
     try:
         if not hasattr(frame, "__arrow_c_stream__"):
@@ -238,61 +262,24 @@ def from_frame(frame: Any) -> RawTable:
 
 def from_arrow(arrow: Any, name: str, first: int = 1, types: Any = None) -> RawTable:
     """Converts an Arrow table. Unless given, `types` are those that Datasets stored with it."""
-    import pyarrow as pa
-
-    def cells(column: Any) -> list[Cell]:
-        inner = getattr(column.type, "value_type", pa.null())
-        if pa.types.is_floating(inner) and not pa.types.is_dictionary(column.type):
-            return list(column.to_numpy())  # Python floats would take eight times the memory.
-        return column.to_pylist(maps_as_pydicts="strict")
-
-    columns = list(zip(arrow.column_names, arrow.columns, strict=True))
-    table = RawTable(name, range(first, first + len(arrow)))
-    with_columns(table, ((title, cells(column)) for title, column in columns))
+    table = table_of_columns(name, zip(arrow.column_names, arrow.columns, strict=True), first)
     stored = json.loads((arrow.schema.metadata or {}).get(b"huggingface", "{}"))
-    types = types or stored.get("info", {}).get("features") or {}
-    return _decoded(_with_orders(table, dict(columns)), types, parse_json=True)
+    return _decoded(table, types or stored.get("info", {}).get("features") or {}, parse_json=True)
 
 
 def from_mapping(mapping: Mapping[Any, Any]) -> list[RawTable]:
-    """Reads a dict of arrays, one row, or rows keyed by id. A frame of features keeps its names."""
-    frame = mapping.get("features")
-    names = list(getattr(frame, "column_names", None) or getattr(frame, "columns", ()))
-    if not all(isinstance(name, str) and name not in mapping for name in names):
-        names = []
-    columns = {str(key): part for key, part in mapping.items() if key != "features" or not names}
-    columns |= {name: frame[name] for name in names}  # type: ignore[index]
-    tables = tables_of_value({key: _as_list(part) for key, part in columns.items()}, "the data")
-    if names:
-        tables[0].implied["features"] = tuple(names)
-    return [_with_orders(table, columns) for table in tables]
-
-
-def _as_list(part: Any) -> Any:
-    if hasattr(part, "to_pylist") and not is_frame(part):  # NumPy would turn nulls into NaN.
-        return part.to_pylist()
-    if is_array(part):
-        array = as_numpy(part)
-        return list(array) if array.ndim > 1 else array.tolist()
-    return list(part) if isinstance(part, Sequence) and not isinstance(part, str | bytes) else part
-
-
-def declared_order(column: Any) -> tuple[str, ...]:
-    """Returns the classes of an ordered categorical of pandas, polars or Arrow, lowest first."""
-    kind = getattr(column, "dtype", None)
-    if getattr(kind, "ordered", False) or type(kind).__name__ == "Enum":
-        return tuple(map(label_of, column.dtype.categories.to_list()))
-    if getattr(getattr(column, "type", None), "ordered", False):
-        whole = column.combine_chunks() if hasattr(column, "chunks") else column
-        return tuple(map(label_of, whole.dictionary.to_pylist()))
-    return ()
-
-
-def _with_orders(table: RawTable, columns: Mapping[Any, Any]) -> RawTable:
-    orders = {str(name): order for name, x in columns.items() if (order := declared_order(x))}
-    table.class_names |= orders
-    table.ordered |= orders.keys()
-    return table
+    """Reads a dict of arrays, or else what JSON could hold. A frame of features keeps its names."""
+    if not any(is_array(part) or isinstance(part, tuple | range) for part in mapping.values()):
+        parts = {key: dict(x) if isinstance(x, Mapping) else x for key, x in mapping.items()}
+        return tables_of_json(parts, "the data")
+    columns = dict(mapping)
+    frame: Any = columns.get("features")
+    names = tuple(getattr(frame, "column_names", None) or getattr(frame, "columns", ()))
+    if not names or not all(isinstance(name, str) and name not in columns for name in names):
+        return [table_of_columns("the data", columns.items())]
+    del columns["features"]
+    table = table_of_columns("the data", [*columns.items(), *((x, frame[x]) for x in names)])
+    return [dataclasses.replace(table, implied={"features": names})]
 
 
 def from_dataset(dataset: Any, name: str, split: str = "") -> list[RawTable]:

@@ -14,9 +14,10 @@ from credal_jax.data.cells import Cell
 from credal_jax.data.classes import MISSING, Declared, by_slot, declare_classes
 from credal_jax.data.columns import unnest, with_samples
 from credal_jax.data.items import ItemCollector, tidy_rows
+from credal_jax.data.joining import join_tables
 from credal_jax.data.long_table import LongTable, count_votes, name_file_annotators
 from credal_jax.data.names import class_key, column_key, flag, is_blank, listed, quoted
-from credal_jax.data.options import Classes, ReadOptions
+from credal_jax.data.options import Classes, ReadOptions, Request
 from credal_jax.data.queue_files import (
     QUEUED,
     RELABEL,
@@ -29,7 +30,7 @@ from credal_jax.data.queue_files import (
 from credal_jax.data.raw import RawTable
 from credal_jax.data.roles import Files, Roles, decide_roles, resolved_options, unused_columns
 from credal_jax.data.sources import read_raw
-from credal_jax.data.table import LABEL, VoteTable, checked_label_type, content_digest, join_tables
+from credal_jax.data.table import LABEL, VoteTable, checked_label_type, content_digest
 from credal_jax.data.tools import from_tool, imported_votes
 from credal_jax.errors import CredalError, warn
 
@@ -66,7 +67,7 @@ def read_votes(
       >>> table.slots[0].classes, table.votes.tolist()
       (('bad', 'good'), [[[1.0, 2.0]]])
     """
-    return checked(read_table(source, ReadOptions.of(**columns), classes=classes))
+    return checked(read_table(source, Request(ReadOptions.of(**columns)), classes))
 
 
 @contextlib.contextmanager
@@ -82,68 +83,39 @@ def _without_full_collections() -> Iterator[None]:
 
 @_without_full_collections()
 def read_table(
-    source: Any,
-    options: ReadOptions,
-    *,
-    classes: Declared | None = None,
-    remembered: ReadOptions | None = None,
-    votes: bool = True,
-    title: str | None = None,
-    keep: str | None = None,
-    needs_text: bool = True,
-    partly_labelled: bool = False,
+    source: Any, request: Request, classes: Declared | None = None, title: str = ""
 ) -> VoteTable:
     """Reads a vote table. Work queues are read apart, and then joined to the other files.
 
-    Args:
-      source: As for `read_votes`.
-      options: The user's column options.
-      classes: As for `read_votes`.
-      remembered: A model's options, which apply where their columns exist.
-      votes: False reads the items alone.
-      title: What to call the source in notes and errors.
-      keep: A column that goes into `meta` whatever the options say, where there is one.
-      needs_text: False allows any rows to have neither texts nor features.
-      partly_labelled: Whether some files may have no votes, as they may beside a machine's labels.
+    `source` and `classes` are as for `read_votes`, and `title` names the source in messages.
     """
-    remembered = remembered or ReadOptions()
-    partly_labelled |= bool(options.machine_label or remembered.machine_label)
-    raw = [dataclasses.replace(t, name=title or t.name) for t in read_raw(source, options)]
-    raw = [prepared(table, options, remembered) for table in raw]
-    parts = []
-    if tables := [table for table in raw if not is_queue(table)]:
-        files = decide_roles(
-            tables,
-            options,
-            remembered,
-            votes=votes,
-            needs_text=needs_text,
-            keep=keep,
-            partly_labelled=partly_labelled,
-        )
-        table = _vote_table(files, votes, classes, partly_labelled)
-        parts.append(dataclasses.replace(table, options=resolved_options(options, files)))
-    parts += [_read_queue(queue, options, keep, votes, classes) for queue in filter(is_queue, raw)]
+    if request.given.machine_label or request.remembered.machine_label:
+        request = dataclasses.replace(request, partly_labelled=True)
+    raw = (dataclasses.replace(t, name=title or t.name) for t in read_raw(source, request.given))
+    tables = [prepared(table, request) for table in raw]
+    parts = [_read_queue(table, request, classes) for table in tables if is_queue(table)]
+    if others := [table for table in tables if not is_queue(table)]:
+        parts.insert(0, _vote_table(others, request, classes))
     if classes:
         parts[0] = declare_classes(parts[0], classes)
     return join_tables(parts)
 
 
-def prepared(table: RawTable, *options: ReadOptions) -> RawTable:
+def prepared(table: RawTable, request: Request) -> RawTable:
     """Converts a tool's export, and opens nested objects."""
     if not len(table) or not len(table := from_tool(table)):
         raise CredalError(f"{table.name} has no rows of data.")
-    unnest(table, *options)
+    unnest(table, request.given, request.remembered)
     return table
 
 
-def _vote_table(
-    files: Files, with_votes: bool, classes: Declared | None, partly_labelled: bool = False
-) -> VoteTable:
-    """Reads raw tables whose columns have their roles."""
+def _vote_table(tables: list[RawTable], request: Request, classes: Declared | None) -> VoteTable:
+    """Reads the votes of raw tables, which share their columns' roles and their items."""
+    files = decide_roles(tables, request)
+
     # Gather the rows into items.
-    items = ItemCollector(skip_other_splits=with_votes)
-    for table, roles in files if with_votes else ():
+    items = ItemCollector(skip_other_splits=request.votes)
+    for table, roles in files if request.votes else ():
         tidy_rows(table, roles)
     indices = [items.add_table(table, roles) for table, roles in files]
     if not items.items:
@@ -155,7 +127,7 @@ def _vote_table(
     n_answers = [long.add_table(*file, rows) for file, rows in zip(files, indices, strict=True)]
     for (table, _), rows, count in zip(files, indices, n_answers, strict=True):
         is_trained_on = (row >= 0 and items.items[row].split != "test" for row in rows)
-        if any(n_answers) and not (count or partly_labelled) and any(is_trained_on):
+        if any(n_answers) and not (count or request.partly_labelled) and any(is_trained_on):
             raise CredalError(
                 f"{table.name} gives no votes, though other files do. Name its label with --label, "
                 f"or leave it out. It has {with_samples(table, table.columns)}."
@@ -173,26 +145,24 @@ def _vote_table(
     notes = [line for table, roles in files for line in _described(table, roles)]
     return dataclasses.replace(
         result,
+        options=resolved_options(request.given, files),
         notes=(*notes, *long.notes(), *warnings),
         _label_type=checked_label_type(_label_type(files), result.slots),
     )
 
 
-def _read_queue(
-    queue: RawTable, options: ReadOptions, keep: str | None, votes: bool, classes: Declared | None
-) -> VoteTable:
+def _read_queue(queue: RawTable, request: Request, classes: Declared | None) -> VoteTable:
     """Reads a work queue by its own columns, and marks the items whose answers cannot calibrate."""
-    purposes = queue.columns[QUEUED]
-    queue = without_advice(with_topic_labels(queue, options) if votes else queue)
-    own = queue_options(queue, options)
-    files = decide_roles([queue], own, ReadOptions(), votes=votes, keep=keep)
-    table = _vote_table(files, votes, classes)
+    purposes, given, votes = queue.columns[QUEUED], request.given, request.votes
+    queue = without_advice(with_topic_labels(queue, given) if votes else queue)
+    own = Request(queue_options(queue, given), votes=votes, keep=request.keep)
+    table = _vote_table([queue], own, classes)
     answered = f"  {table.annotated.any(-1).sum()} of its {len(table)} items have answers"
     is_biased = votes and any(purpose != SAMPLE for purpose in purposes)
     return dataclasses.replace(
         table,
         notes=(*table.notes, answered) if votes else table.notes,
-        options=options,
+        options=given,
         _queued=[is_biased] * len(table),
         _relabels=RELABEL in purposes,
     )

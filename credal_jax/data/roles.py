@@ -18,8 +18,9 @@ from credal_jax.data.columns import (
     with_samples,
     with_stem,
 )
+from credal_jax.data.joining import in_feature_order
 from credal_jax.data.names import as_text, column_key, flag
-from credal_jax.data.options import NONE, ReadOptions
+from credal_jax.data.options import NONE, ReadOptions, Request
 from credal_jax.data.raw import RawTable
 from credal_jax.data.slot_columns import (
     SlotColumns,
@@ -29,7 +30,7 @@ from credal_jax.data.slot_columns import (
     unclear_label,
     with_voters,
 )
-from credal_jax.data.table import LABEL, in_feature_order
+from credal_jax.data.table import LABEL
 from credal_jax.errors import CredalError
 
 _LABELS = ("label", "counts", "shares", "multi_label")
@@ -73,28 +74,20 @@ class Roles:
 Files = list[tuple[RawTable, Roles]]
 
 
-def decide_roles(
-    tables: Sequence[RawTable],
-    given: ReadOptions,
-    remembered: ReadOptions,
-    *,
-    votes: bool,
-    needs_text: bool = True,
-    keep: str | None = None,
-    partly_labelled: bool = False,
-) -> Files:
-    """Gives each column its role. The arguments are those of `read_table`."""
+def decide_roles(tables: Sequence[RawTable], request: Request) -> Files:
+    """Gives each column its role."""
+    given, remembered, votes = request.given, request.remembered, request.votes
     files = [(table, Roles(_options_for(table, tables, given, remembered))) for table in tables]
     # The second round leaves out a name that lost to a better one in any of the files.
     passed_over = collections.defaultdict[str, set[str]](set)
     for table, roles in (*files, *files):
-        _assign_item_roles(table, roles, passed_over, needs_text)
+        _assign_item_roles(table, roles, passed_over, request.needs_text)
     order = remembered.features
     for table, roles in files:
-        _check_text(table, roles, votes, needs_text)
+        _check_text(table, roles, request)
         roles.features = in_feature_order(roles.features, order, table.name, given.features)
         order = order if len(order) > 1 and "*" not in "".join(order) else roles.features
-        kept = matching(table, keep) if keep else []
+        kept = matching(table, request.keep) if request.keep else []
         meta = [*required(table, roles.options.meta, "meta"), *kept] or matching(table, "meta")
         machine = [entry.rpartition("=")[2] for entry in roles.options.machine_label]
         roles.machine_label = tuple(required(table, machine if votes else (), "machine_label"))
@@ -102,7 +95,7 @@ def decide_roles(
     if votes:
         for table, roles in files:
             _assign_slots(table, roles)
-        _assign_remaining_label(files, partly_labelled)
+        _assign_remaining_label(files, request.partly_labelled)
     for table, roles in files:
         roles.slots = [with_voters(table, x, roles.annotator, roles.options) for x in roles.slots]
         refuse_duplicates(table, roles.used())
@@ -265,7 +258,7 @@ def _predicted_columns(table: RawTable, entries: Sequence[str], free: list[str])
     return dict.fromkeys(whole or (by_class if is_numeric else ()), "")
 
 
-def _check_text(table: RawTable, roles: Roles, votes: bool, needs_text: bool) -> None:
+def _check_text(table: RawTable, roles: Roles, request: Request) -> None:
     """Refuses a missing text, unless there are predictions, or only ids and their votes."""
     for role, column in (("text", roles.text), ("text_pair", roles.text_pair)):
         cell = [*table.filled(column, 1), ""][0] if column else ""
@@ -279,9 +272,9 @@ def _check_text(table: RawTable, roles: Roles, votes: bool, needs_text: bool) ->
             )
     if roles.text or roles.features or roles.predicted:
         return
-    if needs_text and roles.options.text != NONE:
+    if request.needs_text and roles.options.text != NONE:
         others = [x for x in unused_columns(table, roles) if not vocabulary.is_known(x)]
-        if not (votes and roles.id) or _has_words(table, others):
+        if not (request.votes and roles.id) or _has_words(table, others):
             raise CredalError(
                 f"{table.name} has no column of texts. Name one with --text (or vectors with "
                 f"--features), or add a header row. It has {with_samples(table, table.columns)}."

@@ -31,7 +31,6 @@ Form = Literal["votes", "counts", "shares", "sets", "indicator"]
 _RENAMED = re.compile(r"(?<=[^.\s])(\.\d+|\.\.\.\d+|\s?\(\d+\)|_duplicated_\d+)$")
 _PERSON, _LABEL = f"(?:{vocabulary.PERSON})s?", f"(?:{vocabulary.LABEL})"
 _ANNOTATOR = "|".join(vocabulary.ROLES["annotator"])
-_NAMES = re.compile(r"[^{]*[,;| \[][^{]*")
 # Each kind of family of columns, with a pattern whose first group is what its members share.
 _FAMILIES = (
     ("single", _LABEL),
@@ -41,10 +40,6 @@ _FAMILIES = (
     ("people", rf"({_PERSON})(?:_?\d+|_.+)"),
     ("counts", r"(counts?|votes?)_.+"),
     ("shares", rf"({vocabulary.SHARE})_.+"),
-    ("shares", rf".+_({vocabulary.SHARE})"),
-    # These may be statistics of the text as well, as `n_words` and `like_count` are.
-    ("tallies", r"(n|num|label)_.+"),
-    ("tallies", rf".+_({vocabulary.COUNT})"),
 )
 # Fewer rows of ratings than this can have one sum by chance.
 FEWEST_ROWS = 8
@@ -80,9 +75,8 @@ class SlotColumns:
 
     def flag(self) -> str:
         """Returns what a user would type to ask for these columns."""
-        option = (
-            self.form if self.form != "votes" else "label" if self.slot == LABEL else "concepts"
-        )
+        of_votes = "label" if self.slot == LABEL else "concepts"
+        option = of_votes if self.form == "votes" else self.form
         return flag(option, [x if self.slot == LABEL else f"{self.slot}={x}" for x in self.columns])
 
 
@@ -159,7 +153,7 @@ def _multi_label(table: RawTable, entries: Sequence[str]) -> list[SlotColumns]:
 
 def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list[SlotColumns]:
     """Returns the label, if the names of the unused columns point to one. Two are an error."""
-    found, doubtful = list[SlotColumns](), tuple[str, ...]()
+    found = []
     numbers = collections.Counter(re.sub(r".*\D", "", name) for name in unused)
     for (kind, _), columns in _families(table, unused).items():
         # Beside `label_1` or `mood_1`, the column `annotator_1` says who voted.
@@ -167,16 +161,8 @@ def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list
         if kind in ("single", "annotators") or (kind == "people" and columns[1:] and not is_beside):
             found.append(_by_annotator(table, LABEL, columns))
         elif kind != "people" and len(classes := _without_total(columns)) > 1:
-            if kind == "shares":
-                found.append(SlotColumns(LABEL, classes, "shares"))
-            elif kind == "counts" or look_like_counts(_rows(table, classes)):
-                found.append(SlotColumns(LABEL, classes, "counts"))
-            else:
-                doubtful += classes
+            found.append(SlotColumns(LABEL, classes, "counts" if kind == "counts" else "shares"))
     found = [x for x in found if any(table.filled(name, 1) for name in x.columns)] or found[:1]
-    if doubtful and not found:  # This is no `NoLabelError`, since there may well be votes.
-        advice = f"If {listed(doubtful)} count votes, pass {flag('counts', doubtful)}."
-        raise CredalError(f"{unclear_label(table, unused)} {advice}")
     if found and found[0].form == "votes" and total:
         # Further numbers that add up to the number of votes are counts, and the label their winner.
         rest = [x for x in unused if x not in found[0].columns and _is_numeric(table, x)]
@@ -232,16 +218,10 @@ def with_voters(
         parent, sibling = columns[0].rpartition(".")[0], f"{_ANNOTATOR}|user(_id|name)?"
         siblings = [x for x in others if parent and x.rpartition(".")[0] == parent]
         plurals = [x for x in others if re.fullmatch(vocabulary.ANNOTATORS, column_key(x))]
-        found = [
-            *(name for name in siblings if re.fullmatch(sibling, leaf(name))),
-            *([annotator] if annotator or options.annotator else []),
-            # `annotators` may also be their number, or objects.
-            *(
-                x
-                for x in plurals
-                if any(_NAMES.fullmatch(str(y)[:99]) for y in table.filled(x, 99))
-            ),
-        ]
+        found: list[str | None] = [x for x in siblings if re.fullmatch(sibling, leaf(x))]
+        if annotator or options.annotator:
+            found.append(annotator)
+        found += [name for name in plurals if _holds_names(table, name)]
         return dataclasses.replace(slot, voters=(found[0] if found else None,))
     numbered = re.compile(rf"({_ANNOTATOR})_?\d*")
     people = [x for x in table.columns if numbered.fullmatch(column_key(original_name(x)))]
@@ -256,6 +236,11 @@ def with_voters(
             f"--annotator={NONE}."
         )
     return dataclasses.replace(slot, voters=(None,) * len(columns))
+
+
+def _holds_names(table: RawTable, column: str) -> bool:
+    """Tells lists of names in a column such as `annotators` from their number, and from objects."""
+    return any(re.fullmatch(r"[^{]*[,;| \[][^{]*", str(x)[:99]) for x in table.filled(column, 99))
 
 
 def original_name(column: str) -> str:

@@ -1,6 +1,6 @@
 """The vote table, which is the one form in which the rest of the package sees data.
 
-After the table itself come the functions that move its votes under other classes, and join tables.
+After the table itself comes `regroup_classes`, which moves its votes under other classes.
 """
 
 import collections
@@ -51,6 +51,11 @@ class Slot:
     classes: tuple[str, ...]
     mapping: tuple[tuple[str, str | None], ...] = ()
     in_set: bool = False
+
+
+def slot_key(slot: Slot) -> str:
+    """Returns what matches slots by name. Label Studio's answers escape control characters."""
+    return column_key(printable(slot.name))
 
 
 def class_mask(slots: Sequence[Slot]) -> Bool[np.ndarray, "slots classes"]:
@@ -212,6 +217,12 @@ class VoteTable:
         """Whether each item has votes from a work queue. Such items train, and never calibrate."""
         return np.array(self._queued or [False] * len(self), bool)
 
+    def text_fields(self, item: int) -> dict[str, str]:
+        """Returns an item's `text`, and its `text_pair` if it has one; nothing with features."""
+        text = () if self.texts is None else self.texts[item]
+        parts = (text,) if isinstance(text, str) else text
+        return dict(zip(("text", "text_pair"), parts, strict=False))
+
     def take(self, rows: Int[np.ndarray, " chosen"] | Bool[np.ndarray, " items"]) -> "VoteTable":
         """Returns a table of the items at the given positions, or of those where a mask holds."""
         index = np.arange(len(self))[rows]
@@ -260,14 +271,13 @@ def regroup_classes(table: VoteTable, slots: Sequence[Slot]) -> VoteTable:
     A label that a slot does not know becomes a further class at its end. A label of a set that the
     table never mentions gets a "no" from each annotator who gave a set.
     """
-    # Label Studio's interface has a name's control characters escaped, and so have its answers.
-    found = {column_key(printable(slot.name)): index for index, slot in enumerate(table.slots)}
+    found = {slot_key(slot): index for index, slot in enumerate(table.slots)}
     grown, blocks, queued = [], [], bool(table.is_queued.all())
     exact = np.zeros((len(table), len(slots)), bool)
     n_asked = table.votes[:, [slot.in_set for slot in table.slots]].sum(-1)
     is_one_set = n_asked.size and not queued and (n_asked == n_asked[:, :1]).all()
     for position, slot in enumerate(slots):
-        index = found.get(column_key(printable(slot.name)))
+        index = found.get(slot_key(slot))
         block = {name: np.zeros(len(table), np.float32) for name in slot.classes}
         if index is not None:
             exact[:, position] = table.exact[:, index]
@@ -316,99 +326,3 @@ def _add_mapped(
         name = becomes.get(class_key(label), label)
         if name is not None and votes[:, k].any():
             block[name] = block.get(name, 0) + votes[:, k]
-
-
-def in_feature_order(
-    found: tuple[str, ...], wanted: Sequence[str], source: str, given: Sequence[str] = ()
-) -> tuple[str, ...]:
-    """Puts feature columns in the order of the `wanted` names, and refuses any that are missing.
-
-    One column of vectors has no names to match, and neither has a model that stored a pattern.
-    """
-    if len(found) < 2 or len(wanted) < 2 or "*" in "".join(wanted):
-        return found
-    by_key = {column_key(name): name for name in found}
-    missing = [name for name in wanted if column_key(name) not in by_key]
-    if len(missing) == len(wanted) and tuple(given) == found:  # The user has listed new names.
-        return found
-    if missing:
-        raise CredalError(f"{source} lacks the feature columns {listed(missing)}.")
-    ordered = tuple(by_key.pop(column_key(name)) for name in wanted)
-    if by_key:
-        raise CredalError(f"{source} has further feature columns: {listed(by_key.values())}.")
-    return ordered
-
-
-def with_feature_order(table: VoteTable, wanted: Sequence[str]) -> VoteTable:
-    """Puts the features in the order of the `wanted` columns, if both sides have names."""
-    names = table.options.features
-    if table.features is None or (order := in_feature_order(names, wanted, "The data")) == names:
-        return table
-    features = table.features[:, list(map(names.index, order))]
-    options = dataclasses.replace(table.options, features=order)
-    return dataclasses.replace(table, features=features, options=options)
-
-
-def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
-    """Concatenates tables under the first one's slots and any further ones. Queues go last."""
-    if len(tables) == 1:
-        return tables[0]
-    tables = sorted(tables, key=lambda table: table.is_queued.all())
-    tables = [with_feature_order(table, tables[0].options.features) for table in tables]
-    if len({None if t.features is None else t.features.shape[1] for t in tables}) > 1:
-        raise CredalError("All parts of the data need texts, or features of one width.")
-    named = {
-        column_key(printable(slot.name)): slot for table in tables[::-1] for slot in table.slots
-    }
-    order = dict.fromkeys(column_key(printable(x.name)) for table in tables for x in table.slots)
-    slots: Sequence[Slot] = sorted((named[key] for key in order), key=lambda s: s.name != LABEL)
-    for table in tables:
-        slots = regroup_classes(table, slots).slots
-    parts = [
-        dataclasses.replace(regroup_classes(table, slots), _queued=table.is_queued.tolist())
-        for table in tables
-    ]
-    if any(part._predicted for part in parts):
-        parts = [dataclasses.replace(t, _predicted=t._predicted or [None] * len(t)) for t in parts]
-    joined: dict[str, Any] = {}
-    for name in (*BY_ITEM, "votes", "exact"):
-        columns = [getattr(part, name) for part in parts]
-        if isinstance(columns[0], np.ndarray):
-            joined[name] = np.concatenate(columns)
-        elif columns[0] is not None:
-            joined[name] = [value for column in columns for value in column]
-    notes = tuple(note for table in tables for note in table.notes)
-    first = next((t for t in tables if has_label(t.slots)), tables[0])
-    label_type = checked_label_type(first._label_type, slots)
-    table = dataclasses.replace(parts[0], notes=notes, _label_type=label_type, **joined)
-    relabels = [part._relabels for part in tables for _ in part.ids]
-    return _with_reviews_added(dataclasses.replace(table, _relabels=False), relabels)
-
-
-def _with_reviews_added(table: VoteTable, relabels: Sequence[bool]) -> VoteTable:
-    """Gives a queued row's votes to any earlier training row with the same text.
-
-    A row that `relabels` replaces a single vote, with which it would otherwise tie.
-    """
-    if not (queued := table.is_queued).any():
-        return table
-    first: dict[bytes, int] = {}
-    votes, kept = table.votes.copy(), np.ones(len(table), bool)
-    annotators = list(table.annotators)
-    for row, (content, split) in enumerate(zip(table.contents, table.splits, strict=True)):
-        earlier = first.setdefault(identity(content), row) if split in ("", "train") else row
-        # Votes cannot be added to given probabilities.
-        if queued[row] and earlier < row and not table.exact[[earlier, row]].any():
-            replaced = (votes[earlier].sum(-1) == 1) & votes[row].any(-1)
-            replaced &= relabels[row] and not queued[earlier]
-            votes[earlier] = votes[earlier] * ~replaced[:, None] + votes[row]
-            queued[earlier] |= votes[row].any()
-            before, added = annotators[earlier], annotators[row]
-            gone = {column_key(table.slots[index].name) for index in np.flatnonzero(replaced)}
-            before = {slot: cast for slot, cast in before.items() if column_key(slot) not in gone}
-            annotators[earlier] = {
-                slot: {**before.get(slot, {}), **added.get(slot, {})} for slot in (*before, *added)
-            }
-            kept[row] = False
-    table = dataclasses.replace(table, votes=votes, annotators=annotators, _queued=queued.tolist())
-    return table.take(kept)

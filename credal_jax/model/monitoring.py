@@ -1,11 +1,10 @@
 """Watching unlabelled traffic: whether it has drifted, and what its new topics are."""
 
 import collections
-import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,8 +14,8 @@ from jaxtyping import Bool
 from sklearn.preprocessing import normalize
 
 from credal_jax._runtime import notebook
-from credal_jax._runtime.atomic import check_output, replacing
-from credal_jax.data.prediction_files import write_flat_csv
+from credal_jax._runtime.atomic import check_output
+from credal_jax.data.prediction_files import write_files
 from credal_jax.data.queue_files import QUEUED, SAMPLE, TOPIC, TOPICS_FILE, with_blanks
 from credal_jax.data.table import Slot, VoteTable
 from credal_jax.decisions.drift import FEWEST_ROWS, DriftTest, past_rounding
@@ -137,24 +136,18 @@ class Monitoring:
         are left out of `items.csv`, since a row that trains cannot calibrate.
         """
         check_target(folder := Path(path).expanduser(), overwrite)
-        topics: list[Row] = [
+        topics: list[Any] = [
             {TOPIC: x.name, "label": None, "size": x.size, "keywords": ", ".join(x.keywords)}
             | {"examples": "\n".join(x.examples), "predicted": x.predicted}
             for x in self.topics
         ]
         page = builder.render("monitor.html", title="New traffic", seen=self, advice=self._advice)
-        tables: dict[str, Sequence[Mapping[str, Any]]] = {TOPICS_FILE: topics}
-        tables["items.csv"] = with_blanks(self._items(sample), self._slots)
+        texts = {"monitor.html": page, "summary.json": json.dumps(self.to_dict(), indent=1)}
+        tables = {TOPICS_FILE: topics, "items.csv": with_blanks(self._items(sample), self._slots)}
         if sample:
             tables["sample.csv"] = with_blanks(self.sample(sample), self._slots)
-        with contextlib.ExitStack() as drafts:
-            for name, text in zip(
-                FILES, (page, json.dumps(self.to_dict(), indent=1)), strict=False
-            ):
-                drafts.enter_context(replacing(folder / name)).write_text(text, "utf-8", "replace")
-            for name, rows in tables.items():
-                first = (TOPIC, "label", "size", "keywords") if name == TOPICS_FILE else ("id",)
-                write_flat_csv(rows, drafts.enter_context(replacing(folder / name)), first)
+        headers = {TOPICS_FILE: (TOPIC, "label", "size", "keywords"), "items.csv": ("id",)}
+        write_files(folder, texts, tables, headers)
 
     def _drawn(self, count: int) -> Indices:
         return np.random.default_rng(0).permutation(len(self._table))[:count]
@@ -214,10 +207,9 @@ def monitor(model: "Model", table: VoteTable) -> Monitoring:
     for rows, (keywords, examples) in zip(groups, clusters.describe(table, groups), strict=True):
         ids = [row if numbered else table.ids[row] for row in rows.tolist()]
         ((commonest, _),) = collections.Counter(labels[rows]).most_common(1)
-        topics.append(
-            Topic(f"topic-{len(topics) + 1}", len(rows), keywords, examples, ids, commonest)
-        )
-        queue += [(row, topics[-1].name, labels[row]) for row in rows.tolist()]
+        name = f"topic-{len(topics) + 1}"
+        topics.append(Topic(name, len(rows), keywords, examples, ids, commonest))
+        queue += [(row, name, labels[row]) for row in rows.tolist()]
         unfamiliar[rows] = False
     singles = np.random.default_rng(0).permutation(np.flatnonzero(unfamiliar))[:_MOST_SINGLES]
     return Monitoring(
@@ -256,7 +248,6 @@ def _new_topics(
         if len(members) >= fewest and chance < _SIGNIFICANCE and near.mean() >= _LEAST_UNFAMILIAR:
             ranks = np.full(len(distinct), len(members))
             ranks[copies[rows[members]]] = np.arange(len(members))
-            topics.append(
-                np.argsort(ranks[copies], kind="stable")[: np.sum(ranks[copies] < len(members))]
-            )
+            with_copies = np.argsort(ranks[copies], kind="stable")
+            topics.append(with_copies[: np.sum(ranks[copies] < len(members))])
     return sorted(topics, key=len, reverse=True)

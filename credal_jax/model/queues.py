@@ -168,13 +168,8 @@ def _doubt(part: SlotPrediction | Prediction, purpose: str) -> tuple[float, list
 
 def input_row(table: VoteTable, item: int) -> tuple[Row, Row]:
     """Returns the fields that a person reads, and those that only pass through."""
-    shown: Row = {"id": table.ids[item]}
+    shown: Row = {"id": table.ids[item], **table.text_fields(item)}
     kept: Row = {"group": table.groups[item]}
     if table.features is not None and not table._is_bare:
         kept["features"] = table.features[item].tolist()
-    elif table.texts is not None:
-        text = table.texts[item]
-        shown |= (
-            {"text": text} if isinstance(text, str) else {"text": text[0], "text_pair": text[1]}
-        )
     return shown, kept | ({} if table.meta[item] is None else {"meta": table.meta[item]})

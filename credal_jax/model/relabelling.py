@@ -65,11 +65,8 @@ def _audits(
     trained: Bool[np.ndarray, " items"],
 ) -> list[SlotAudit]:
     """The model predicts the rows that it was not trained on, and a linear classifier the rest."""
-    slots = [
-        i
-        for i in np.flatnonzero(contents.preset.primary_slots).tolist()
-        if can_be_audited(table, i)
-    ]
+    primary = np.flatnonzero(contents.preset.primary_slots).tolist()
+    slots = [index for index in primary if can_be_audited(table, index)]
     if not slots:
         raise CredalError(
             "--for=relabel checks the votes that items have, and these have none, or all for one "
@@ -122,8 +119,6 @@ def _advice(table: VoteTable, audit: SlotAudit, item: int, similar: Indices) -> 
         "similar_votes": others,
     }
     if table.texts:
-        texts = (table.texts[i] for i in similar)
-        advice["similar_texts"] = [
-            (t if isinstance(t, str) else " / ".join(t))[:_EXCERPT] for t in texts
-        ]
+        texts = (" / ".join(table.text_fields(i).values()) for i in similar)
+        advice["similar_texts"] = [text[:_EXCERPT] for text in texts]
     return advice

@@ -62,8 +62,7 @@ def count(number: float) -> str:
 
 
 def item_text(table: VoteTable, item: int) -> str:
-    text = "" if table.texts is None else table.texts[item]
-    return text if isinstance(text, str) else " ‖ ".join(text)
+    return " ‖ ".join(table.text_fields(item).values())
 
 
 def shortened(text: str, longest: int = 500) -> str:

@@ -14,7 +14,8 @@ from credal_jax.baselines.bench import Baseline, Trainer
 from credal_jax.baselines.estimate import GroundTruth
 from credal_jax.config import ENCODING, Config
 from credal_jax.data.given import as_table
-from credal_jax.data.table import VoteTable, group_draws, join_tables
+from credal_jax.data.joining import join_tables
+from credal_jax.data.table import VoteTable, group_draws
 from credal_jax.encoders.encoder import Encoder
 from credal_jax.encoders.features import Features, Indices
 from credal_jax.errors import CredalError

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import credal_jax as cj
+from credal_jax.auditing.slot_votes import SlotVotes
 from credal_jax.data.given import as_table
-from credal_jax.data.long_table import annotator_votes
 from tests.data.samples import lines, read, saved
 from tests.support import counts
 
@@ -82,10 +82,9 @@ def test_the_arrays_add_up_to_the_table_for_thousands_of_annotators():
         rows, label="stars.*", multi_label="tags", classes={1: "low", 2: "low", 3: None, 4: "high"}
     )
     assert len(table.slots) == 3
-    for index, slot in enumerate(table.slots):
-        votes, total = annotator_votes(table, slot), np.zeros_like(table.votes[:, index])
-        np.add.at(total, (votes.items, votes.classes), 1)
-        assert (total == table.votes[:, index]).all()
+    for index in range(3):
+        votes = SlotVotes.of(table, index)
+        assert (votes.by_item() == table.votes[:, index]).all()
         assert all(
             votes.names[w] in people[i] for i, w in zip(votes.items, votes.annotators, strict=True)
         )

@@ -159,6 +159,7 @@ BROKEN = {
     "headless.csv": ("Nice place,good\nAwful,bad", "no column of texts"),
     "cut.jsonl": ('{"text": "a"}\n{"text": "b', "line 2 is cut off"),
     "bad.jsonl": ('{"text": "a"}\n{text}\n{"text": "c"}', "line 2 is not valid JSON"),
+    "indented.json": (json.dumps(RECORDS[0], indent=1) * 2, "one object on each line"),
     "scalar.jsonl": ('{"text": "a"}\n3', "line 2: expected an object"),
     "keys.json": ('{"1": {"text": "a"}, "1": {"text": "b"}}', "key '1' twice"),
     "cut.csv.gz": (FILES["packed.csv.gz"][:-12], "cut off"),

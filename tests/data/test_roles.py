@@ -7,7 +7,6 @@ import pytest
 
 import credal_jax as cj
 from credal_jax.data.given import as_source, as_table
-from credal_jax.data.long_table import annotator_votes
 from credal_jax.data.machine_labels import machine_votes, with_machine_labels
 from credal_jax.data.options import ReadOptions
 from credal_jax.data.predicted import as_logits, read_predicted
@@ -59,7 +58,7 @@ def test_a_repeated_row_leaves_each_file_one_annotators(tmp_path):
 def test_votes_need_no_text_and_names_keep_their_spelling(tmp_path):
     table, _ = read(tmp_path, "task,worker,label\nt1,AX9,a\nt1,Bq2,b\nt2,ax9,a")
     assert (table.ids, counts(table)) == (["t1", "t2"], [{"a": 1, "b": 1}, {"a": 1}])
-    assert annotator_votes(table, table.slots[0]).names == ("AX9", "Bq2")
+    assert table.annotators == [{"label": {"AX9": "a", "Bq2": "b"}}, {"label": {"AX9": "a"}}]
     with pytest.raises(cj.CredalError, match="--text"):
         cj.fit(table)
     with pytest.raises(cj.CredalError, match=r"no column of texts.*'said' \('so good'\)"):

@@ -110,7 +110,7 @@ def test_a_file_gives_the_same_items(tmp_path, both_ways, name):
 
 BROKEN = {
     "cut.jsonl": (as_lines(ROWS)[:-9], "line 40 is cut off"),
-    "bad.jsonl": (as_lines(BARE) + '{"text": "a"} ' * 9 + "{oops}\n", "JSON at column 128"),
+    "bad.jsonl": (as_lines(BARE) + '{"text": "a"} {}\n', "line 41 is not valid JSON at column 15"),
     "other.jsonl": (as_lines([*ROWS, {"id": "001", "text": "b"}]), "line 41: id '001' has another"),
     "object.jsonl": (as_lines([*BARE, {"text": [1]}]), "line 41: the text is"),
     "width.jsonl": (as_lines([{"features": [1, 2]}] * 9 + [{"features": [1]}]), "line 10 has 1"),
@@ -166,7 +166,6 @@ def test_other_sources_are_read_whole(tmp_path, both_ways):
     for source in (
         ROWS,
         as_table(ROWS, votes=False),
-        saved(tmp_path, "indented.json", as_lines(ROWS, indent=2, ensure_ascii=False)),
         saved(tmp_path, "array.json", json.dumps(ROWS)),
         saved(tmp_path, "keyed.json", json.dumps(dict(enumerate(BARE)))),
         saved(tmp_path, "prodigy.jsonl", as_lines(tasks)),
