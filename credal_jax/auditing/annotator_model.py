@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from credal_jax.auditing.propagation import LEVELS, Beliefs, Findings, Problem, step
 from credal_jax.auditing.slot_votes import SlotVotes
-from credal_jax.data.table import leading
+from credal_jax.data.table import plurality
 from credal_jax.errors import CredalError
 
 _MOST_STEPS, _TOLERANCE = 80, 1e-4
@@ -66,15 +66,12 @@ def fit_annotators(
             break
         before = posterior
     beliefs, found = jax.device_get((beliefs, found))
-    log_prior = (
-        beliefs.prior_scale * np.asarray(problem.logits)[: votes.n_items]
-        + beliefs.prior_offset[None]
-    )
+    given = np.asarray(problem.logits)[: votes.n_items]
+    log_prior = beliefs.prior_scale * given + beliefs.prior_offset[None]
     messages = beliefs.messages[: len(votes.items)]
     evidence = votes.sum_by_item(votes.counts[:, None] * messages)
-    others = np.asarray(
-        evidence[votes.items] - np.minimum(votes.counts, 1)[:, None] * messages, np.float32
-    )
+    own = np.minimum(votes.counts, 1)[:, None] * messages
+    others = np.asarray(evidence[votes.items] - own, np.float32)
     correlation = _correlation(votes, log_prior, others, messages)
     masses = _masses(found, beliefs, n_annotators, n_classes)
     effect = _design_effect(votes.totals[votes.items] - 1, correlation)
@@ -196,24 +193,18 @@ def _offsets(
     weights = votes.counts * votes.shared * care[votes.annotators] ** 2
     if not (rows := np.flatnonzero(weights)[:: 1 + without_own.size // 2**21]).size:
         return np.zeros((1, votes.n_classes))
-    weights, given = (
-        weights[rows] / weights[rows].mean(),
-        np.eye(votes.n_classes)[votes.labels[rows]],
-    )
-    items = np.unique(votes.items[rows])
-    top = leading(votes.by_item(care)[items])
-    majority = np.mean(top / top.sum(-1, keepdims=True), 0)
+    weights = weights[rows] / weights[rows].mean()
+    given, items = np.eye(votes.n_classes)[votes.labels[rows]], np.unique(votes.items[rows])
+    majority = plurality(votes.by_item(care)[items]).mean(0)
 
     def cost(offsets: Float[np.ndarray, " classes"]) -> tuple[float, np.ndarray]:
         p, q = (_softmax(_SHARPNESS * (x + offsets)) for x in (without_own[rows], logits[items]))
         agreement, gap = np.sum(p * given, -1), q.mean(0) - majority
         excess, stiffness = gap - gap.clip(-_SHARE_SLACK, _SHARE_SLACK), 20 * len(rows)
-        value = (
-            _OFFSET_PRIOR * offsets @ offsets + stiffness * excess @ excess - weights @ agreement
-        )
+        penalty = _OFFSET_PRIOR * offsets @ offsets + stiffness * excess @ excess
         slope = 2 * stiffness * np.mean(q * (excess - (q @ excess)[:, None]), 0)
         slope -= (weights * agreement) @ (given - p)
-        return value, 2 * _OFFSET_PRIOR * offsets + _SHARPNESS * slope
+        return penalty - weights @ agreement, 2 * _OFFSET_PRIOR * offsets + _SHARPNESS * slope
 
     start = np.zeros(votes.n_classes)
     return np.asarray(scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B").x[None])

@@ -107,10 +107,8 @@ def _beats_chance(
 def _less_own_mean(
     votes: SlotVotes, values: Float[np.ndarray, "votes classes"]
 ) -> Float[np.ndarray, "votes classes"]:
-    means = (
-        votes.sum_by_annotator(values)
-        / votes.sum_by_annotator(np.sign(votes.counts)).clip(1)[:, None]
-    )
+    sizes = votes.sum_by_annotator(np.sign(votes.counts)).clip(1)
+    means = votes.sum_by_annotator(values) / sizes[:, None]
     return np.asarray(values - means.astype(np.float32)[votes.annotators])
 
 

@@ -86,13 +86,10 @@ def paired_difference(first: Rate, second: Rate, units: Int[np.ndarray, " items"
         variance += 0.5 / trials**2
     counted = first.trials + second.trials > 0
     freedom = max(len(np.unique(units[counted])) - 1, 1)
-    margin = stats.t.ppf(0.975, freedom) * np.sqrt(
-        variance + np.sum(np.bincount(units, influence) ** 2)
-    )
-    value = float(values[1] - values[0])
-    return Figure(
-        value, float(max(value - margin, -1)), float(min(value + margin, 1)), int(counted.sum())
-    )
+    variance += np.sum(np.bincount(units, influence) ** 2)
+    value, margin = values[1] - values[0], stats.t.ppf(0.975, freedom) * np.sqrt(variance)
+    low, high = np.clip([value - margin, value + margin], -1, 1).tolist()
+    return Figure(float(value), low, high, int(counted.sum()))
 
 
 def fisher_interval(correlation: float, count: float) -> tuple[float, float] | tuple[None, None]:

@@ -33,13 +33,6 @@ def observed_entropy(
     return np.where(shows_ambiguity(votes, exact), entropy, np.nan)
 
 
-def errors_of(
-    choice: Int[np.ndarray, " items"], right: Bool[np.ndarray, "items classes"]
-) -> Float[np.ndarray, " items"]:
-    """Returns 1 where the choice is not among the right answers; NaN where none is known."""
-    return np.where(right.any(-1), ~right[np.arange(len(choice)), choice], np.nan)
-
-
 def spearman(a: Shaped[np.ndarray, " items"], b: Shaped[np.ndarray, " items"]) -> float:
     """Returns the rank correlation, with mid-ranks for ties."""
     if len(a) < 3:

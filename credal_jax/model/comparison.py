@@ -80,16 +80,13 @@ class Comparison(Mapping[str, Figure]):
     def verdict(self) -> str:
         """Says in words which model is better, or that the rows are too few to say."""
         accuracy, share, errors = map(_sign, self.figures.values())
-        gains = {
-            "is right more often": accuracy > 0,
-            "errs less among the items it trusts": errors < 0,
-        }
-        losses = {
-            "is right less often": accuracy < 0,
-            "errs more among the items it trusts": errors > 0,
-        }
-        gains["trusts more items"], losses["trusts fewer items"] = share > 0, share < 0
-        better, worse = (" and ".join(x for x in found if found[x]) for found in (gains, losses))
+        findings = (  # Whether it got better or worse, and the words for each.
+            (accuracy, "is right more often", "is right less often"),
+            (-errors, "errs less among the items it trusts", "errs more among the items it trusts"),
+            (share, "trusts more items", "trusts fewer items"),
+        )
+        better = " and ".join(gain for sign, gain, _ in findings if sign > 0)
+        worse = " and ".join(loss for sign, _, loss in findings if sign < 0)
         if better and worse:
             return f"Neither model is better in every way: the new one {better}, but it {worse}."
         if better or worse:
@@ -101,9 +98,8 @@ class Comparison(Mapping[str, Figure]):
 
     @property
     def _summary(self) -> list[str]:
-        mended, broken = (
-            sum(sign * np.diff(x.error)[0] > 0 for x in self.changes) for sign in (-1, 1)
-        )
+        mended = sum(x.error[1] < x.error[0] for x in self.changes)
+        broken = sum(x.error[1] > x.error[0] for x in self.changes)
         old, new = self.model_ids
         actions = sum(len(set(x.action)) > 1 for x in self.changes)
         left_out = f", without {self.left_out:,} that they were fitted on" * bool(self.left_out)

@@ -62,10 +62,8 @@ def _with_newest_sample(contents: Contents, table: VoteTable, max_error: float) 
     validation = (splits == "validation") & table.annotated.any(-1)
     splits[validation & trained] = "train"
     earlier = validation & (tuned | calibrated) & ~trained
-    newer, enough = (
-        validation & ~(trained | earlier),
-        max(ENOUGH_TO_CALIBRATE, round(_ERRORS / max_error)),
-    )
+    newer = validation & ~(trained | earlier)
+    enough = max(ENOUGH_TO_CALIBRATE, round(_ERRORS / max_error))
     if earlier.any() and newer.sum() >= max(enough, 0.8 * earlier.sum()):
         say(f"{newer.sum():,} new validation rows calibrate, and the earlier ones now train.")
         splits[earlier] = "train"
@@ -82,12 +80,10 @@ def _changes(old: Model, new: Model) -> list[str]:
     before, after = ({slot.name: slot.classes for slot in x.slots} for x in (old, new))
     lines = [f"{name} is no longer predicted." for name in before if name not in after]
     for name, classes in after.items():
-        for verb, first, second in (
-            ("gains", classes, before.get(name, ())),
-            ("loses", before.get(name, ()), classes),
-        ):
-            if names := [x for x in first if x not in second]:
-                lines.append(f"{name} {verb} {listed(names)}.")
+        if gained := [x for x in classes if x not in before.get(name, ())]:
+            lines.append(f"{name} gains {listed(gained)}.")
+        if lost := [x for x in before.get(name, ()) if x not in classes]:
+            lines.append(f"{name} loses {listed(lost)}.")
     was = dict(facts(old._contents))
     for title, value in facts(new._contents):
         if was.get(title, value) != value and not title.startswith("Classes"):

@@ -68,11 +68,8 @@ def describe(table: VoteTable, groups: Sequence[Members]) -> list[tuple[list[str
     )
     found = []
     for members, share in zip(groups, shares, strict=True):
-        telling = (
-            share
-            * np.log(1.1 * (share + 1e-3) / (everywhere + 1e-3))
-            * (share * len(members) > 1.5)
-        )
+        lift = np.log(1.1 * (share + 1e-3) / (everywhere + 1e-3))
+        telling = share * lift * (share * len(members) > 1.5)
         keywords = [words[k] for k in np.argsort(-telling)[:_WORDS] if telling[k] > 0 and words[k]]
         texts = (item_text(table, row) or f"id {table.ids[row]}" for row in members[:100].tolist())
         examples = dict.fromkeys(shortened(text, _LONGEST_TEXT) for text in texts)

@@ -98,11 +98,9 @@ def _verdict(result: Evaluation) -> list[str]:
         f"Over all items it is right on {ours}, and always answering {constant.answer} would be "
         f"right on {theirs}."
     )
-    return (
-        [constant.warning, compared, automated]
-        if constant.warning
-        else [headline, automated, compared]
-    )
+    if constant.warning:
+        return [constant.warning, compared, automated]
+    return [headline, automated, compared]
 
 
 def _automation(result: Evaluation) -> tuple[str, str]:
@@ -150,20 +148,15 @@ def _class_outcomes(details: Details) -> list[ClassOutcome]:
 
 def _explanations(details: Details) -> list[tuple[str, object, object]]:
     """Explains a few short texts: of each action, a wrong one and a right one."""
-    chosen: dict[tuple[str, bool], int] = {}
-    for item in range(len(details.table) if details.explain else 0):
-        if 0 < len(builder.item_text(details.table, item)) <= _LONGEST_EXPLAINED:
+    if not (explain := details.explain):
+        return []
+    table, chosen = details.table, dict[tuple[str, bool], int]()
+    texts, contents = [builder.item_text(table, item) for item in range(len(table))], table.contents
+    for item, text in enumerate(texts):
+        if 0 < len(text) <= _LONGEST_EXPLAINED:
             chosen.setdefault((details.action[item], details.error[item] > 0.5), item)
     items = [chosen[key] for key in sorted(chosen, reverse=True)[:_MOST_EXPLAINED]]
-    return [
-        (
-            builder.item_text(details.table, i),
-            answer_in_words(details, i)[1],
-            explain(details.table.contents[i]),
-        )
-        for i in items
-        if (explain := details.explain)
-    ]
+    return [(texts[i], answer_in_words(details, i)[1], explain(contents[i])) for i in items]
 
 
 def _examples(details: Details) -> list[list[str | float | None]]:

@@ -226,9 +226,8 @@ def per_concept(result: Evaluation, *, ax: Axes | None = None) -> Axes:
 def _dot_plot(ax: Axes, lines: Lines, titles: Mapping[str, str], if_empty: str) -> Axes:
     """Plots figures with their intervals. Of very many lines, it keeps those with most items."""
     first = next(iter(titles))
-    if not (
-        largest := sorted((x for x in lines if lines[x][first].n), key=lambda x: -lines[x][first].n)
-    ):
+    sizes = {name: lines[name][first].n for name in lines if lines[name][first].n}
+    if not (largest := sorted(sizes, key=lambda name: -sizes[name])):
         return style.placeholder(ax, if_empty)
     names = [name for name in lines if name in largest[:MOST_LINES]]
     looks = zip((style.BLUE, style.GREEN, style.RED), "o^s", (-0.22, 0, 0.22), strict=True)
@@ -264,12 +263,9 @@ def confusion_matrix(result: Evaluation, *, ax: Axes | None = None) -> Axes:
     size = _name_classes(ax, [label.classes[k] for k in kept], 16 if len(kept) < 15 else 40)
     for (row, column), count in np.ndenumerate(counts[np.ix_(kept, kept)]):
         if count or len(kept) < 8:
-            look: Any = {
-                "color": "white" if shares[row, column] > 0.45 else "black",
-                "size": size - 1,
-            }
+            colour = "white" if shares[row, column] > 0.45 else "black"
             text = f"{count:.1f}".removesuffix(".0") if len(kept) < 15 else f"{count:.0f}"
-            ax.text(column, row, text, ha="center", va="center", **look)
+            ax.text(column, row, text, ha="center", va="center", color=colour, size=size - 1)
     ax.set(xlabel="predicted", ylabel="the annotators' class")
     return ax
 
@@ -351,9 +347,8 @@ def _triangle(ax: Axes, slot: SlotEval, chosen: Chosen) -> None:
 
     def merged(values: Float[np.ndarray, "items classes"], row: int | np.integer) -> Bounds:
         second, first = values[row, np.argsort(slot.probabilities[row])[-2:]]
-        return (
-            values[row] if count == 3 else np.r_[first, values[row].sum() - first - second, second]
-        )
+        others = values[row].sum() - first - second
+        return values[row] if count == 3 else np.r_[first, others, second]
 
     ax.fill(*_CORNERS.T, facecolor="none", edgecolor=style.GREY, linewidth=1)
     for (x, y), name, side in zip(_CORNERS, names, ("left", "center", "right"), strict=True):
