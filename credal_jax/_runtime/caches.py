@@ -58,13 +58,22 @@ def keep_compiled_code() -> None:
         return
     if not jax.config.values["jax_enable_compilation_cache"]:
         return
-    folder = cache_root() / "compiled"
+    if folder := own_folder("compiled"):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def own_folder(name: str) -> Path | None:
+    """Returns a folder of the cache for code, unless it is read-only or another user's.
+
+    Whoever can write there can run code as this user.
+    """
+    folder = cache_root() / name
     with contextlib.suppress(OSError):
-        # Whoever can write there can run code as this user.
         _create_folder(folder)
-        if os.access(folder, os.W_OK) and (
-            os.name != "posix" or folder.stat().st_uid == os.getuid()
-        ):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        ours = os.name != "posix" or folder.stat().st_uid == os.getuid()
+        if ours and os.access(folder, os.W_OK):
+            make_private(folder)
+            return folder
+    return None

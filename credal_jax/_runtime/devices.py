@@ -13,6 +13,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import ArrayLike, PyTree
 
+from credal_jax._runtime.traces import name_of, stored_trace
+
 _AXIS = "data"
 # An accelerator is idle most of the time on batches that suit a CPU's caches.
 _ACCELERATOR_BATCHES = 16
@@ -85,10 +87,18 @@ class Compiled:
         """The jitted function, made at the first call since asking for the backend starts it."""
         options = compiler_options(jax.default_backend(), self._run_once)
         static = tuple(range(self._static))
-        return jax.jit(self.__wrapped__, static_argnums=static, compiler_options=options)
+        return jax.jit(self._traced, static_argnums=static, compiler_options=options)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.jitted(*arguments)
+
+    def _traced(self, *arguments: Any) -> Any:
+        static, arrays = arguments[: self._static], arguments[self._static :]
+        function: Callable[..., Any] = functools.partial(self.__wrapped__, *static)
+        name = name_of((self.__wrapped__, *static))
+        if name and jax.device_count() == 1 and jax.default_backend() == "cpu":
+            function = stored_trace(function, name, arrays)
+        return function(*arrays)
 
 
 def compiled_with(static: int, run_once: bool = False) -> Callable[[Callable[..., Any]], Compiled]:

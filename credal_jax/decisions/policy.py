@@ -21,8 +21,9 @@ from credal_jax.task import Task
 ACTIONS = ("trust", "data", "review", "abstain")
 TRUST, DATA, REVIEW, ABSTAIN = range(4)
 # `reducible` is large above both of these shares: of the constant answer's, and of the chance that
-# a guess is wrong. Like the next, they were chosen on validation rows.
-_OF_CONSTANT, _OF_GUESS = 0.38, 0.16
+# a guess is wrong. The first is for up to three classes, and for very many. Like the next, they
+# were chosen on validation rows.
+_OF_CONSTANT, _OF_GUESS = (0.38, 0.5), 0.16
 # The disagreement that is large, with two classes and with very many.
 _LARGE_DISAGREEMENT = (0.3, 0.4)
 
@@ -153,9 +154,10 @@ def _cause_by_size(
     """Names the large parts of a row's expected error, or else the larger part."""
     xp = reducible.__array_namespace__()
     chance = float(np.mean(1 - 1 / np.array(task.classes)[task.primary_slots]))
-    lacks_knowledge = (quadrant % 2 == DATA) | (
-        reducible > max(_OF_CONSTANT * of_constant, _OF_GUESS * chance)
+    large = max(
+        float(np.interp(chance, (2 / 3, 1), _OF_CONSTANT)) * of_constant, _OF_GUESS * chance
     )
+    lacks_knowledge = (quadrant % 2 == DATA) | (reducible > large)
     ambiguous = (quadrant >= REVIEW) | (
         disagreement > float(np.interp(chance, (0.5, 1), _LARGE_DISAGREEMENT))
     )

@@ -11,8 +11,10 @@ import socket
 import string
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
@@ -26,7 +28,9 @@ from credal_jax.serving.batching import BATCH_SIZE
 _TOKEN_VARIABLE = "CREDAL_JAX_TOKEN"
 _CONNECTIONS, _HEADER_SECONDS, _SHUTDOWN_SECONDS = 512, 10, 300
 # Longer texts are rare and costly, so their shapes are compiled when the first one arrives.
-_WARM_UP_LENGTHS = (8, 16, 32, 64, 128, 256, 512)
+_WARM_UP_LENGTHS = (16, 32, 64, 128, 256, 512)
+# So many batches are run before the server listens, and the others while it serves.
+_EARLY_BATCHES = 1
 
 
 def serve(
@@ -53,7 +57,13 @@ def serve(
     # No warning is needed, since each row's flags say whether it was truncated.
     with warnings.catch_warnings(action="ignore", category=CredalWarning):
         say("Warming up.")
-        warm_up(model)
+        batches = warm_up_batches(model)
+        # Several devices must be given their work from one thread.
+        early = _EARLY_BATCHES if jax.device_count() == 1 else len(batches)
+        for texts in batches[:early]:
+            model.predict(texts)
+        background = ThreadPoolExecutor(1)
+        background.map(model.predict, batches[early:])
         listener = _listen(host, port, token)
         address, port = listener.getsockname()[:2]
         url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
@@ -63,24 +73,25 @@ def serve(
             say(f"Serving model {model.id} at {url} (the routes are at /docs).")
             server.run([listener])
         finally:
+            background.shutdown(cancel_futures=True)
             for number, handler in before.items():
                 signal.signal(number, handler)
     say("Stopped.")
 
 
-def warm_up(model: Model) -> None:
-    """Compiles the shapes that requests need: one text and a full batch, at each length."""
-    letters = random.Random()  # A repeated or cached text would skip the encoder.
+def warm_up_batches(model: Model) -> list[list[str]]:
+    """Returns texts of the shapes that requests need: one and a full batch, at each length."""
+    letters, batches = random.Random(), []  # A repeated or cached text would skip the encoder.
     for length in _WARM_UP_LENGTHS:
         # 1,024 tokens fill the encoder's largest call on one CPU.
         for count in (1, min(BATCH_SIZE, 1024 * devices.capacity() // length)):
             # Three quarters of the length leave room for the markers and the encoder's prefix.
-            texts = [
-                letters.choices(string.ascii_lowercase, k=length * 3 // 4) for _ in range(count)
-            ]
-            model.predict(list(map(" ".join, texts)))
+            words = length * 3 // 4
+            texts = (letters.choices(string.ascii_lowercase, k=words) for _ in range(count))
+            batches.append(list(map(" ".join, texts)))
         if length >= model.config.max_length:
-            return
+            break
+    return batches
 
 
 def make_server(model: Model, token: str | None, training_ids: bool = False) -> uvicorn.Server:
