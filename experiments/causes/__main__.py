@@ -1,6 +1,6 @@
 """Whether the model names the right cause of its doubt, holds the truth, and saves labels.
 
-python -m experiments.causes --task=two_requests --split=test --out=FILE.json
+python -m experiments.causes --part=two_requests --split=test --out=FILE.json
 """
 
 import functools
@@ -21,13 +21,15 @@ from experiments.causes.tasks import TASKS
 from experiments.record import curve_over_seeds, gains, launch, over_seeds, write_result
 from experiments.runs import RUNS, files_digest, once
 
-TASK = flags.DEFINE_enum("task", None, [*TASKS, "bounds", "queue"], "What to run.", required=True)
+PART = flags.DEFINE_enum("part", None, [*TASKS, "bounds", "queue"], "What to run.", required=True)
 SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Choose on validation.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "Each has its own draw of the data.", lower_bound=1)
-ONLY = flags.DEFINE_list("only", [], "For bounds and queue: the data sets to run. Default: all.")
+DATA = flags.DEFINE_list("data", [], "For bounds and queue: the data sets to run. Default: all.")
 ROUNDS = flags.DEFINE_integer("rounds", 8, "For queue: batches to label.", lower_bound=1)
 SET = flags.DEFINE_multi_string("set", [], "A setting of fit, as NAME=VALUE.")
 OUT = flags.DEFINE_string("out", None, "The result file. The queue's plot goes beside it.")
+flags.DEFINE_alias("task", "part")
+flags.DEFINE_alias("only", "data")
 
 Settings = dict[str, Any]
 
@@ -55,10 +57,10 @@ def _summary(title: str, runs: list[dict[str, float]]) -> dict[str, Any]:
 
 def _actions(settings: Settings) -> dict[str, Any]:
     def run(seed: int) -> dict[str, dict[str, float]]:
-        task = TASKS[TASK.value](SPLIT.value, seed)
+        task = TASKS[PART.value](SPLIT.value, seed)
         return actions.measure(task, seed, Path(RUNS.value, "causes", "progress"), settings)
 
-    runs = _each_seed(TASK.value, run)
+    runs = _each_seed(PART.value, run)
     return {"methods": {name: _summary(name, [run[name] for run in runs]) for name in runs[0]}}
 
 
@@ -66,7 +68,7 @@ def _bounds(settings: Settings) -> dict[str, Any]:
     jobs = {name: functools.partial(bounds.coverage, name) for name in bounds.DATA}
     jobs["binary"] = functools.partial(bounds.binary_widths)
     found = {}
-    for name in ONLY.value or jobs:
+    for name in DATA.value or jobs:
         run = functools.partial(jobs[name], SPLIT.value, settings=settings)
         found[name] = _summary(name, _each_seed(f"bounds-{name}", run))
     return {"data": found}
@@ -79,7 +81,7 @@ def _queue(settings: Settings) -> dict[str, Any]:
 
     steps = (labelling.START + labelling.BATCH * np.arange(ROUNDS.value + 1)).tolist()
     found: dict[str, Any] = {"steps": steps, "curves": {}, "gains": {}, "labels_to_match": {}}
-    for name in ONLY.value or labelling.POOLS:
+    for name in DATA.value or labelling.POOLS:
         runs = _each_seed(f"queue-{name}", functools.partial(run, name))
         by_policy = {policy: np.array([run[policy] for run in runs]) for policy in runs[0]}
         target = by_policy["random"][:, -1].mean()
@@ -101,10 +103,10 @@ def _queue(settings: Settings) -> dict[str, Any]:
 def main() -> None:
     warnings.simplefilter("ignore", cj.CredalWarning)
     settings = parse(set(SETTINGS) - {"seed"}, [f"--{setting}" for setting in SET.value])[1]
-    known = {"bounds": [*bounds.DATA, "binary"], "queue": list(labelling.POOLS)}.get(TASK.value, [])
-    if unknown := set(ONLY.value) - set(known):
-        raise cj.CredalError(f"--only: {TASK.value} has no {sorted(unknown)}; it has {known}.")
-    results = {"bounds": _bounds, "queue": _queue}.get(TASK.value, _actions)(settings)
+    known = {"bounds": [*bounds.DATA, "binary"], "queue": list(labelling.POOLS)}.get(PART.value, [])
+    if unknown := set(DATA.value) - set(known):
+        raise cj.CredalError(f"--data: {PART.value} has no {sorted(unknown)}; it has {known}.")
+    results = {"bounds": _bounds, "queue": _queue}.get(PART.value, _actions)(settings)
     if OUT.value:
         write_result(Path(OUT.value), results)
 

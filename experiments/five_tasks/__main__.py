@@ -23,12 +23,13 @@ from experiments.internals import features_of
 from experiments.record import launch, write_result
 from experiments.runs import RUNS, files_digest, once
 
-ONLY = flags.DEFINE_list("only", list(TASKS), "The tasks to run. There is also dices.")
+DATA = flags.DEFINE_list("data", list(TASKS), "The tasks to run. There is also dices.")
 ROWS = flags.DEFINE_list("rows", "300,2000", "The numbers of training rows.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "Each draws its own training rows.", lower_bound=1)
 SET = flags.DEFINE_multi_string("set", [], "A setting of fit, as NAME=VALUE.")
 SAVE = flags.DEFINE_string("save", None, "A folder to save the models in.")
 OUT = flags.DEFINE_string("out", None, "The result file.")
+flags.DEFINE_alias("only", "data")
 
 _ERROR_LIMIT = 0.1
 
@@ -100,7 +101,7 @@ def main() -> None:
         file, _ = once(Path(RUNS.value, "five_tasks"), name, {"set": SET.value}, code, write)
         return dict(json.loads(file.read_bytes()))
 
-    for task in ONLY.value:
+    for task in DATA.value:
         runs = {n: [run(task, int(n), seed) for seed in range(SEEDS.value)] for n in ROWS.value}
         results[task] = {size: summary(own) for size, own in runs.items()}
         if len(runs) > 1:

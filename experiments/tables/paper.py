@@ -1,4 +1,4 @@
-"""The tables of `docs/results/baselines.md`."""
+"""The tables of `docs/results/baselines.md`, and those of corrections."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -8,29 +8,34 @@ from credal_jax.decisions.policy import ACTIONS
 from credal_jax.evaluation.ceiling import Ceiling
 from experiments.tables.cells import TableRows, Tables, result_of
 
-_HEADINGS = {
+_TABLE_2 = {
     "accuracy": "Accuracy",
+    "rho_epistemic_aleatoric": "rho(EU, AU)",
+    "rho_epistemic_error": "rho(EU, error)",
     "rho_aleatoric_entropy": "rho(AU, H)",
     "concept_rho_aleatoric_entropy": "per concept",
+    "auroc_epistemic": "AUROC",
+}
+_TABLE_11 = {
+    "accuracy": "Accuracy",
     "rho_epistemic_aleatoric": "rho(EU, AU)",
-    "rho_epistemic_entropy": "rho(EU, H)",
-    "auroc_epistemic": "AUROC of EU",
-    "auroc_risk": "of risk",
-    "foreign_auroc": "Foreign AUROC",
-    "kl_divergence": "KL",
+    "rho_aleatoric_entropy": "rho(AU, H)",
+    "auroc_epistemic": "AUROC",
 }
 _ABLATED = {
     "accuracy": "Accuracy",
-    "concept_rho_aleatoric_entropy": "rho(AU, H) per concept",
     "rho_epistemic_aleatoric": "rho(EU, AU)",
-    "rho_epistemic_error": "rho(EU, error)",
-    "auroc_epistemic": "AUROC of EU",
-    "concept_auroc_epistemic": "per concept",
-    "foreign_auroc": "Foreign AUROC",
-    "epistemic_sd": "sd of EU",
+    "concept_rho_aleatoric_entropy": "rho(AU, H) per concept",
+    "auroc_epistemic": "AUROC",
 }
 _CEILINGS = {"rho_aleatoric_entropy": "label", "concept_rho_aleatoric_entropy": "concepts"}
-_SHOWN = ("default", "paper", "max_probability", "ensemble", "mc_dropout", "probe", "creinn")
+_DATA = {
+    "cebab": "CEBaB",
+    "hatexplain": "HateXplain",
+    "goemotions": "GoEmotions",
+    "protoqa": "ProtoQA",
+    "generative": "ProtoQA, subset",
+}
 
 
 def _cell(method: Mapping[str, Any], name: str) -> str:
@@ -57,29 +62,36 @@ def _methods(run: str, headings: Mapping[str, str]) -> TableRows:
         yield "*Noise ceiling*", *(word.partition(" (")[0].partition(" with")[0] for word in words)
 
 
-def _chosen(runs: Mapping[str, str]) -> Iterable[tuple[str, Any, dict[str, Any]]]:
-    for title, run in runs.items():
+def _chosen(runs: str, methods: str) -> Iterable[tuple[str, Any, dict[str, Any]]]:
+    for run in runs.split():
         result = result_of(f"paper_{run}")
-        wanted = ("semantic_entropy", "p_true", *_SHOWN[:2]) if run == "generative" else _SHOWN
-        yield title, result, {n: m for n, m in result["methods"].items() if n in wanted}
+        wanted = "paper semantic_entropy p_true" if run == "generative" else methods
+        yield _DATA[run], result, {n: m for n, m in result["methods"].items() if n in wanted.split()}
 
 
-_STRATIFIED = {"CEBaB": "cebab", "ProtoQA": "protoqa", "ProtoQA, subset": "generative"}
+def _other_data() -> TableRows:
+    yield "Method", *_TABLE_11.values()
+    shown = "paper max_probability tfidf ensemble mc_dropout creinn cbdl"
+    for title, _, methods in _chosen("hatexplain goemotions protoqa generative", shown):
+        by_name = [[method["figures"][name] for method in methods.values()] for name in _TABLE_11]
+        yield f"**{title}**", *(f"±{max(x['reach'] for x in own):.2f}" for own in by_name)
+        for name, *figures in zip(methods, *by_name, strict=True):
+            yield f"`{name}`", *(f"{figure['value']:.2f}" for figure in figures)
 
 
 def _ambiguity() -> TableRows:
     names = [f"auroc_{part}" for part in ("low", "medium", "high")]
     yield "Error AUROC of EU", "Low H", "Medium", "High"
-    for title, result, methods in _chosen(_STRATIFIED | {"HateXplain": "hatexplain"}):
+    for title, result, methods in _chosen("cebab protoqa", "paper max_probability ensemble"):
         edges = " and ".join(f"{edge:.2f}" for edge in result["ambiguity_edges"])
-        counts = (methods["default"]["figures"][name]["n"] for name in names)
-        yield f"**{title}**, cut at {edges}", *(f"n = {n}" if n else "none" for n in counts)
+        counts = (methods["paper"]["figures"][name]["n"] for name in names)
+        yield f"**{title}**, cut at {edges}", *(f"{n} items" for n in counts)
         yield from ((f"`{n}`", *(_cell(m, name) for name in names)) for n, m in methods.items())
 
 
 def _quadrants() -> TableRows:
     yield "Accuracy (items)", *ACTIONS, "Balance"
-    for title, _, methods in _chosen(_STRATIFIED):
+    for title, _, methods in _chosen("cebab protoqa", "paper ensemble"):
         yield f"**{title}**", *[""] * 5
         for name, method in methods.items():
             figures = [method["figures"][f"accuracy_{action}"] for action in ACTIONS]
@@ -87,12 +99,20 @@ def _quadrants() -> TableRows:
             yield f"`{name}`", *cells, _cell(method, "quadrant_balance")
 
 
+def _corrections(name: str) -> TableRows:
+    result = result_of(name)
+    (curves,) = result["curves"].values()
+    yield "Concepts corrected", *map(str, result["steps"])
+    for policy in ("ask_about", "epistemic", "random"):
+        yield f"`{policy}` first", *(f"{figure['value']:.3f}" for figure in curves[policy])
+    yield "*Oracle: true concepts alone*", *[""] * result["steps"][-1], f"{result['oracle']['value']:.3f}"
+
+
 TABLES: Tables = {
-    **{
-        f"paper_{run}": functools.partial(_methods, run, _HEADINGS)
-        for run in ("cebab", "hatexplain", "goemotions", "protoqa", "generative")
-    },
+    "paper_cebab": functools.partial(_methods, "cebab", _TABLE_2),
+    "paper_other_data": _other_data,
     **{f"paper_{r}": functools.partial(_methods, r, _ABLATED) for r in ("ablations", "encoders")},
     "paper_ambiguity": _ambiguity,
     "paper_quadrants": _quadrants,
+    "paper_corrections": functools.partial(_corrections, "paper_corrections"),
 }

@@ -54,6 +54,6 @@ def test_policies_start_alike_and_then_differ():
 
 
 def test_the_launcher_finds_the_bounds_near_their_coverage(tmp_path):
-    flags = "--task=bounds", "--only=hidden_noise", "--seeds=1", f"--runs={tmp_path}"
+    flags = "--part=bounds", "--data=hidden_noise", "--seeds=1", f"--runs={tmp_path}"
     result, _ = run_launcher("causes", tmp_path, *flags, "--set=hidden=16", "--set=epochs=4")
     assert result["data"]["hidden_noise"]["coverage"]["value"] == pytest.approx(0.9, abs=0.06)
