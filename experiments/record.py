@@ -38,6 +38,7 @@ def _commit() -> str:
 # Read at the start, since a long run may outlast the commit that it began on.
 _COMMIT = _commit()
 _PLACES = ("out", "model", "save", "checkpoints")
+_VECTOR_INSTRUCTIONS = ("avx2", "avx512f", "avx512_vnni", "amx_bf16", "asimd", "sve")
 _LIBRARIES = ("jax", "flax", "optax", "scipy")
 _PEERS = ("torch", "transformers", "onnxruntime", "setfit")
 
@@ -68,9 +69,12 @@ def provenance() -> dict[str, Any]:
 
 
 def _processor() -> str:
-    about = Path("/proc/cpuinfo")
-    named = about.exists() and re.search(r"model name\s*: (.+)", about.read_text())
-    return named[1] if named else platform.machine()
+    """Names the processor and its vector instructions, on which the speed of products depends."""
+    file = Path("/proc/cpuinfo")
+    about = file.read_text() if file.exists() else ""
+    named = re.search(r"model name\s*: (.+)", about)
+    vectors = " ".join(name for name in _VECTOR_INSTRUCTIONS if name in about.split())
+    return f"{named[1] if named else platform.machine()} ({vectors or 'unknown instructions'})"
 
 
 def write_result(path: Path, results: dict[str, Any]) -> None:
