@@ -44,7 +44,8 @@ def main() -> None:
         write_votes(path := Path(folder, "votes.csv"))
         command = "-m", "credal_jax", "audit", path, f"--out={folder}/audit", "--overwrite"
         runs = [usage(*command) for _ in range(timing.ROUNDS.value)]
-    seconds, gigabytes = map(statistics.median, zip(*runs, strict=True))
+    seconds = statistics.median(run.seconds for run in runs)
+    gigabytes = statistics.median(run.gigabytes for run in runs)
     timing.report({"seconds": seconds, "gigabytes": gigabytes})
 
 

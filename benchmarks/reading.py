@@ -9,7 +9,6 @@ wall time, since other work on the machine changes it far less.
 import csv
 import functools
 import json
-import resource
 import tempfile
 from pathlib import Path
 
@@ -20,17 +19,10 @@ from benchmarks import timing
 from benchmarks.processes import ROOT, unpack_commit, usage
 from experiments.record import launch
 
-ROWS = flags.DEFINE_list("rows", "100000,1000000", "The sizes to read.")
+ROWS = flags.DEFINE_list("rows", "1000000", "The sizes to read.")
+BASELINE = flags.DEFINE_string("baseline", "9947207", "The commit to compare with: release 0.2.0.")
 
-BASELINE = flags.DEFINE_string("baseline", "7347153", "The commit to compare with: release 0.1.0.")
-
-_READ = """
-import sys
-sys.path.insert(0, sys.argv[2])
-import credal_jax as cj
-assert cj.__file__.startswith(sys.argv[2])
-print(cj.read_votes(sys.argv[1]))
-"""
+_READ = "import sys, credal_jax as cj; print(cj.read_votes(sys.argv[1]))"
 
 
 def write_votes(path: Path, rows: int) -> None:
@@ -60,11 +52,8 @@ def write_votes(path: Path, rows: int) -> None:
 
 def measure(path: Path, code: Path) -> dict[str, float]:
     """Reads the file in a new process, with the package that lies in `code`."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    used = usage("-c", _READ, path, code)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-    return {"seconds": used.seconds, "cpu_seconds": cpu, "gigabytes": used.gigabytes}
+    used = usage("-c", _READ, path, code=code)
+    return {"seconds": used.seconds, "cpu_seconds": used.cpu_seconds, "gigabytes": used.gigabytes}
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ from absl import flags
 
 import credal_jax as cj
 from benchmarks import timing
-from benchmarks.processes import gigabytes_held
+from benchmarks.processes import gigabytes_held, serving
 from credal_jax.config import DEFAULT_ENCODER
 from credal_jax.data.given import as_table
 from credal_jax.data.table import Text
@@ -37,29 +37,6 @@ CLIENTS = flags.DEFINE_integer("clients", 32, "Clients, each with one request op
 REQUESTS = flags.DEFINE_integer("requests", 4000, "Requests of one text, in all.", lower_bound=8)
 
 _TOLERANCE = 1e-3
-
-
-@contextlib.contextmanager
-def serving(saved: Path) -> Iterator[tuple[int, int]]:
-    """Yields a new server's port and process id."""
-    command = [sys.executable, "-m", "credal_jax", "serve", str(saved), "--port=0"]
-    # This process has an accelerator's memory in use as well.
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    environment.pop("CREDAL_JAX_TOKEN", None)
-    with (log := saved.with_name("server.log")).open("w") as file:
-        server = subprocess.Popen(command, stderr=file, env=environment)
-    try:
-        while not (ready := re.search(r"127\.0\.0\.1:(\d+) ", log.read_text())):
-            if server.poll() is not None:
-                break
-            time.sleep(0.05)
-        else:
-            yield int(ready[1]), server.pid
-    finally:
-        server.terminate()
-        server.wait()
-    if server.returncode:
-        raise RuntimeError(log.read_text())
 
 
 def is_same(row: Any, expected: Any) -> bool:

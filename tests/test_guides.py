@@ -225,7 +225,8 @@ def test_external(follow):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:`predicted` never has")  # The tiny classifier is random.
+# The tiny classifier is random.
+@pytest.mark.filterwarnings("ignore:`predicted` never has", "ignore:The model gives every held-out")
 def test_external_with_pytorch(follow, hub_cache, tiny_encoder, tmp_path):
     pytest.importorskip("torch").manual_seed(0)
     import transformers as hf

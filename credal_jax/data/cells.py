@@ -114,23 +114,24 @@ def parse_text(cell: Cell) -> str:
 
 def parse_vector(cell: Cell, decimal_comma: bool) -> Float[np.ndarray, " width"]:
     """Parses a `features` cell: a number, a list of numbers, or that list as text."""
-    value = cell if isinstance(cell, np.ndarray) else unpacked(cell)
+    value = cell if isinstance(cell, np.ndarray | list) else unpacked(cell)
     if isinstance(value, str):
         spaced = decimal_comma and re.search(r"\d[;\s]+[-\d]", value)
         value = re.split(r"[;\s]+" if spaced else r"[,;\s]+", value.strip())
-    if isinstance(value, list) and str in map(type, value):
+    if isinstance(value, list) and str in set(map(type, value)):
         value = [(x.strip().replace(",", ".") or None) if type(x) is str else x for x in value]
-    vector = np.empty(0, np.float32)
-    with contextlib.suppress(TypeError, ValueError, OverflowError), np.errstate(over="ignore"):
-        vector = np.atleast_1d(np.asarray(value, np.float32))
+    try:
+        vector = np.array(value, float, ndmin=1)
+    except (TypeError, ValueError, OverflowError):
+        vector = np.empty(0)
     if vector.ndim != 1 or not vector.size:
         raise CredalError(
             f"the features {quoted(cell)} are not a flat list of numbers. To use texts in their "
             "place, name that column with --text."
         )
-    if not (usable := np.abs(vector) < 1e15).all():
+    if not abs(vector[worst := np.abs(vector).argmax()]) < 1e15:  # A NaN counts as the largest.
         raise CredalError(
-            f"feature {usable.argmin() + 1} is {vector[usable.argmin()]}. Features must be finite "
-            "numbers below 1e15: mend or drop this row."
+            f"feature {worst + 1} is {vector[worst]}. Features must be finite numbers below 1e15: "
+            "mend or drop this row."
         )
-    return vector
+    return vector.astype(np.float32)

@@ -121,7 +121,7 @@ def unnest(table: RawTable, *options: ReadOptions) -> None:
 
 
 def _objects(cell: Cell) -> list[dict[str, Cell]]:
-    if isinstance(cell, list) and dict in map(type, cell):
+    if isinstance(cell, list) and dict in set(map(type, cell)):
         return [value for value in cell if isinstance(value, dict)]
     return [cell] if isinstance(cell, dict) else []
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, overload
@@ -17,14 +18,14 @@ from credal_jax.data.table import VoteTable, has_label
 from credal_jax.decisions.drift import MOST_ROWS, Traffic
 from credal_jax.decisions.policy import ACTIONS, decide
 from credal_jax.decisions.units import item_hashes
-from credal_jax.encoders.features import Features, Flags
+from credal_jax.encoders.features import Features, Flags, Indices
 from credal_jax.errors import CredalError, printable
 from credal_jax.model.contents import Contents
 from credal_jax.presets.outputs import Scores
 
 ByClass = dict[str, float]
 
-_SIMILAR, _SHOWN = 3, 10
+_SIMILAR, _SHOWN, _ROWS_AT_ONCE = 3, 10, 256
 _LABEL_TYPES: dict[str, Callable[[str], object]] = {
     "str": str,
     "int": int,
@@ -149,7 +150,7 @@ class Prediction(_Fields):
         return row if meta is None else row | {"meta": meta}
 
 
-_EMPTY_ROW = dict.fromkeys(field.name for field in dataclasses.fields(Prediction))
+_FIELDS = [field.name for field in dataclasses.fields(Prediction)]
 
 
 def check_predictions_target(path: str | os.PathLike[str], overwrite: bool) -> None:
@@ -159,9 +160,15 @@ def check_predictions_target(path: str | os.PathLike[str], overwrite: bool) -> N
     check_output(path, overwrite, lambda file: holds_only_predictions(file, fields))
 
 
-def _short(value: float) -> float:
-    """Drops the digits that single precision does not have."""
-    return float(f"{value:.7g}")
+def _short(values: Float[np.ndarray, "..."]) -> list[Any]:
+    """Returns nested lists of floats, without the digits that single precision does not have."""
+    values = np.array(values, float)
+    # Powers of ten up to 1e22 are exact, so dividing by one gives the shortest decimal's float.
+    usual = (np.abs(values) > 1e-15) & (np.abs(values) < 1e6)
+    scale = 10.0 ** (6 - np.floor(np.log10(np.abs(np.where(usual, values, 1)))))
+    rare = ~usual & (values != 0)
+    values[rare] = [float(f"{value:.7g}") for value in values[rare].tolist()]
+    return list(np.where(usual, np.rint(values * scale) / scale, values).tolist())
 
 
 class Predictions(Sequence[Prediction]):
@@ -247,10 +254,12 @@ class Predictions(Sequence[Prediction]):
     def __getitem__(self, index: slice) -> list[Prediction]: ...
     def __getitem__(self, index: int | slice) -> Prediction | list[Prediction]:
         chosen = range(len(self))[index]
-        return self._row(chosen) if isinstance(chosen, int) else [self._row(i) for i in chosen]
+        rows = self._rows(np.array(chosen, int).reshape(-1))
+        return rows[0] if isinstance(chosen, int) else rows
 
     def __iter__(self) -> Iterator[Prediction]:
-        return map(self._row, range(len(self)))
+        for start in range(0, len(self), _ROWS_AT_ONCE):
+            yield from self[start : start + _ROWS_AT_ONCE]
 
     def __repr__(self) -> str:
         lines = [
@@ -309,70 +318,76 @@ class Predictions(Sequence[Prediction]):
             self.items, self._contents, self._model_id, rescore(indices), flags, rescore
         )
 
-    def _slot(self, item: int, slot: int) -> SlotPrediction:
+    def _slot_columns(self, items: Indices, slot: int) -> dict[str, list[Any]]:
+        """Returns the fields of `SlotPrediction` in order, each with a value for every item."""
         scores, classes = self._scores, self._slots[slot].classes
-        labelled, scales = has_label(self._slots), self._contents.preset.scales
-        rating = None
-        if scales and (scale := scales[slot]):
-            p = scores.probabilities[item, slot, : len(scale)]
-            rating = _short(np.average(scale, weights=p).item())
+        scales, absent = self._contents.preset.scales, [None] * len(items)
+        labelled, scale = has_label(self._slots), scales and scales[slot]
+        p = scores.probabilities[items, slot, : len(classes)]
 
-        def named(values: Float[np.ndarray, "items slots classes"]) -> ByClass:
-            return dict(zip(classes, map(_short, values[item, slot].tolist()), strict=False))
+        def named(values: Float[np.ndarray, "_items slots classes"]) -> list[ByClass]:
+            rows = _short(values[items, slot, : len(classes)])
+            return [dict(zip(classes, row, strict=True)) for row in rows]
 
-        return SlotPrediction(
-            label=classes[scores.choices[item, slot]],
-            probabilities=named(scores.probabilities),
-            lower=named(scores.lower),
-            upper=named(scores.upper),
-            epistemic=_short(scores.epistemic.item(item, slot)),
-            aleatoric=_short(scores.aleatoric.item(item, slot)),
-            epistemic_by_class=named(scores.by_class),
-            skewed=scores.skewed.item(item, slot),
-            contribution=_short(scores.contribution.item(item, slot)) if labelled else None,
-            influence=_short(scores.influence.item(item, slot)) if labelled else None,
-            corrected=scores.corrected.item(item, slot),
-            rating=rating,
-        )
-
-    def _row(self, item: int) -> Prediction:
-        parts = {slot.name: self._slot(item, index) for index, slot in enumerate(self._slots)}
-        fields: dict[str, Any] = dict(_EMPTY_ROW)
-        if has_label(self._slots):
-            classes, inside = self._slots[0].classes, self._decisions.label_set[item].tolist()
-            fields |= {k: x for k, x in vars(parts.pop(self._slots[0].name)).items() if k in fields}
-            fields["label_set"] = [
-                name for name, kept in zip(classes, inside, strict=False) if kept
-            ]
-            if parts:
-                fields["label_from_concepts"] = classes[
-                    self._scores.through_concepts[item].argmax()
-                ]
-                fields["concept_share"] = _short(self._scores.concept_share.item(item))
-        priority = {
-            name: -max(part.probabilities.values()) if part.influence is None else part.influence
-            for name, part in parts.items()
-            if not part.corrected
+        return {
+            "label": [classes[k] for k in scores.choices[items, slot].tolist()],
+            "probabilities": named(scores.probabilities),
+            "lower": named(scores.lower),
+            "upper": named(scores.upper),
+            "epistemic": _short(scores.epistemic[items, slot]),
+            "aleatoric": _short(scores.aleatoric[items, slot]),
+            "epistemic_by_class": named(scores.by_class),
+            "skewed": scores.skewed[items, slot].tolist(),
+            "contribution": _short(scores.contribution[items, slot]) if labelled else absent,
+            "influence": _short(scores.influence[items, slot]) if labelled else absent,
+            "corrected": scores.corrected[items, slot].tolist(),
+            "rating": _short(p @ np.array(scale, float) / p.sum(-1, float)) if scale else absent,
         }
-        if self._scores.novelty is not None and self._scores.nearest is not None:
-            ids = self._contents.indexed_ids
-            fields["novelty"] = _short(self._scores.novelty.item(item))
-            nearest = self._scores.nearest[item, :_SIMILAR].tolist()
-            fields["similar"] = [ids[i] for i in nearest if i < len(ids)] if ids else None
-        if members := [slot.name for slot in self._slots if slot.in_set]:
-            fields["labels"] = [name for name in members if parts[name].label == "yes"]
+
+    def _rows(self, items: Indices) -> list[Prediction]:
+        """Builds rows a column at a time, since NumPy is slow on single values."""
+        scores, slots, positions = self._scores, self._slots, items.tolist()
+        columns: dict[str, list[Any]] = dict.fromkeys(_FIELDS, [None] * len(items))
+        parts = {slot.name: self._slot_columns(items, index) for index, slot in enumerate(slots)}
+        if has_label(slots):
+            classes, label = slots[0].classes, parts.pop(slots[0].name)
+            columns |= {name: values for name, values in label.items() if name in columns}
+            inside = self._decisions.label_set[items].tolist()
+            columns["label_set"] = [list(itertools.compress(classes, row)) for row in inside]
+            if parts:
+                likeliest = scores.through_concepts[items].argmax(-1).tolist()
+                columns["label_from_concepts"] = [classes[k] for k in likeliest]
+                columns["concept_share"] = _short(scores.concept_share[items])
+        by_name = {name: list(map(SlotPrediction, *own.values())) for name, own in parts.items()}
+        concepts = [{name: own[row] for name, own in by_name.items()} for row in range(len(items))]
+        if scores.novelty is not None and scores.nearest is not None:
+            columns["novelty"] = _short(scores.novelty[items])
+            if ids := self._contents.indexed_ids:
+                nearest = scores.nearest[items, :_SIMILAR].tolist()
+                columns["similar"] = [[ids[i] for i in row if i < len(ids)] for row in nearest]
+        if members := [slot.name for slot in slots if slot.in_set]:
+            columns["labels"] = [[x for x in members if row[x].label == "yes"] for row in concepts]
         if self.reducible is not None:
-            fields["reducible"] = _short(self.reducible.item(item))
-        fields.update(
-            ask_about=max(priority, key=priority.__getitem__, default=None),
-            id=self.items.ids[item],
-            epistemic=_short(self.epistemic.item(item)),
-            aleatoric=_short(self.aleatoric.item(item)),
-            risk=_short(self.risk.item(item)),
-            action=str(self.action[item]),
-            concepts=parts,
-            flags=list(self._flags[item]),
-            model_id=self._model_id,
-            meta=self.items.meta[item],
+            columns["reducible"] = _short(self.reducible[items])
+        columns.update(
+            ask_about=list(map(_ask_about, concepts)),
+            id=[self.items.ids[item] for item in positions],
+            epistemic=_short(self.epistemic[items]),
+            aleatoric=_short(self.aleatoric[items]),
+            risk=_short(self.risk[items]),
+            action=self.action[items].tolist(),
+            concepts=concepts,
+            flags=[list(self._flags[item]) for item in positions],
+            model_id=[self._model_id] * len(items),
+            meta=[self.items.meta[item] for item in positions],
         )
-        return Prediction(**fields)
+        return list(map(Prediction, *columns.values()))
+
+
+def _ask_about(concepts: Mapping[str, SlotPrediction]) -> str | None:
+    priority = {
+        name: -max(part.probabilities.values()) if part.influence is None else part.influence
+        for name, part in concepts.items()
+        if not part.corrected
+    }
+    return max(priority, key=priority.__getitem__, default=None)

@@ -54,7 +54,7 @@ def make_app(model: Model, token: str | None, training_ids: bool = False) -> Fas
 
     @app.get("/health")
     async def health() -> dict[str, str | int]:
-        """Answers once the model is warm. It needs no token."""
+        """Answers once the model has made a first prediction. It needs no token."""
         return {"status": "ok", "model_id": model.id, "queued_texts": batcher.queued}
 
     @app.get("/docs", include_in_schema=False)

@@ -67,7 +67,7 @@ def _binary_concepts(
     known = [[k for k, name in enumerate(slot.classes) if name != "unknown"] for slot in slots]
     if all(len(own) == len(slot.classes) for own, slot in zip(known, slots, strict=True)):
         raise CredalError("Binary concepts need a class named unknown.")
-    method = variant(**vars(setup.method) | {"classes": tuple(map(len, known))})
+    method = dataclasses.replace(variant(**vars(setup.method)), classes=tuple(map(len, known)))
     whole = bench.table.votes
     votes = np.zeros((len(whole), *method.class_mask.shape), np.float32)
     for s, own in enumerate(known):

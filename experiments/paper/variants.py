@@ -78,7 +78,8 @@ class UnprojectedMean(Paper):
     """The mean head reads the whole pooled vector, and its label layer has a gain of 4."""
 
     def _for(self, group: str) -> Paper:
-        return Paper(**vars(self) | ({"projection": "none"} if group == "mean" else {}))
+        paper = Paper(**vars(self))
+        return dataclasses.replace(paper, projection="none") if group == "mean" else paper
 
     def initial_variables(self, seed: int, width: int, *groups: str) -> Variables:
         return {g: self._for(g).initial_variables(seed, width, g)[g] for g in groups}

@@ -134,7 +134,8 @@ def test_nothing_compiles_after_the_warm_up(saved, cache):
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
-        server.warm_up(model)
+        for texts in server.warm_up_batches(model):
+            model.predict(texts)
         assert compiled
         compiled.clear()
         for words in (0, 5, 10, 20, 400):
@@ -324,7 +325,7 @@ def test_as_label_studio_calls_it(port, text_model):
 def test_the_command_finishes_an_open_request_when_it_is_stopped(saved, number, monkeypatch):
     said = []
     monkeypatch.setattr(server, "say", said.append)
-    monkeypatch.setattr(server, "warm_up", lambda _: said.append("warm"))
+    monkeypatch.setattr(server, "warm_up_batches", lambda _: said.append("warm") or [])
     monkeypatch.setenv("CREDAL_JAX_TOKEN", TOKEN)
 
     def user():
