@@ -59,7 +59,9 @@ def usage(*arguments: object, code: Path = ROOT) -> Usage:
 def serving(model: Path, code: Path = ROOT) -> Iterator[tuple[int, int]]:
     """Yields a new server's port and process id, once it listens."""
     with (log := model.with_name("server.log")).open("w") as file:
-        server = _start("-m", "credal_jax", "serve", model, "--port=0", code=code, out=file, log=file)
+        server = _start(
+            "-m", "credal_jax", "serve", model, "--port=0", code=code, out=file, log=file
+        )
     try:
         while not (ready := re.search(r"127\.0\.0\.1:(\d+) ", log.read_text())):
             if server.poll() is not None:

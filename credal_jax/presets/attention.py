@@ -44,7 +44,7 @@ from credal_jax.presets.objectives import (
     voted,
 )
 from credal_jax.presets.outputs import BySlot, Corrections, Groups, HeadOutputs, Scores, State
-from credal_jax.presets.rescaling import entropy_lines, stack_weights
+from credal_jax.presets.rescaling import answers_kernel, entropy_lines, stack_weights
 from credal_jax.presets.scoring import over_items, score_only
 from credal_jax.routing import Params, RoutingTable, Stage
 from credal_jax.training.inference import map_rows
@@ -229,9 +229,17 @@ class Attention(Preset):
         )
         if self.strict:  # The label must follow from the very probabilities that are shown.
             temperature[1:] = 1
-        return (variables or {}) | {
-            "constants": {"temperature": temperature, "kernel_weight": weight}
-        }
+        constants = {"temperature": temperature, "kernel_weight": weight}
+        variables = (variables or {}) | {"constants": constants}
+        if not self.strict and (layer := self._layer(variables)):
+            logits = np.asarray(held_out.mean.logits)
+            label = logits[:, 0] / temperature[0]
+            label += 0 if shares is None else weight[0] * shares[:, 0]
+            prior = np.asarray(layer.for_answers)
+            constants["answers"] = answers_kernel(
+                logits, label, targets["votes"], self.class_mask, prior
+            )
+        return variables
 
     # Scoring.
 
@@ -273,7 +281,7 @@ class Attention(Preset):
 
     def centres(self, state: State, outputs: HeadOutputs, corrections: Corrections) -> MeanOutput:
         """Applies the corrections and the temperatures, and adds the kernel head's logits."""
-        scales, layer = state.groups.mean["constants"], self._layer(state)
+        scales, layer = state.groups.mean["constants"], self._layer(state.groups.mean)
         stacked = (
             scales["kernel_weight"][None, :, None] * outputs.kernel.shares
             if outputs.kernel
@@ -329,18 +337,19 @@ class Attention(Preset):
             corrected=corrections >= 0,
             for_risk=for_risk,
             margin=self.margin,
-            strict=self._layer(state) if self.strict else None,
+            strict=self._layer(state.groups.mean) if self.strict else None,
         )._replace(sigma=sigma)  # type: ignore[arg-type]
 
-    def _layer(self, state: State) -> Bottleneck | None:
+    def _layer(self, mean: PyTree) -> Bottleneck | None:
         if not self.has_bottleneck:
             return None
-        layer = state.groups.mean["params"]["task"]
+        layer = mean["params"]["task"]
         return Bottleneck(
             kernel=_SIZES.task_gain * jnp.asarray(layer["kernel"]),
             bias=_SIZES.task_gain * jnp.asarray(layer["bias"]),
             weight=1.0 if self.strict else _SIZES.open_concept_weight,
-            temperature=state.groups.mean["constants"]["temperature"][0],
+            temperature=mean["constants"]["temperature"][0],
+            answers=mean["constants"].get("answers"),
         )
 
     # Calibrating, and choosing items to label.

@@ -16,12 +16,21 @@ _CERTAIN = 1e4
 
 
 class Bottleneck(NamedTuple):
-    """The linear layer from the concepts' probabilities to the label, and its weight there."""
+    """The linear layer from the concepts' probabilities to the label, and its weight there.
+
+    A person's answers reach the label through the `answers` kernel, or else through the layer.
+    """
 
     kernel: Float[Array, "concepts classes labels"]
     bias: Float[Array, " labels"]
     weight: float = 1.0
     temperature: Float[Array, ""] | float = 1.0
+    answers: Float[Array, "concepts classes labels"] | None = None
+
+    @property
+    def for_answers(self) -> Float[Array, "concepts classes labels"]:
+        """Maps an answer's departure from the prediction to temperature-scaled label logits."""
+        return self.gain * self.kernel if self.answers is None else self.answers
 
     @property
     def gain(self) -> Float[Array, ""] | float:
@@ -69,18 +78,17 @@ def mean_output(
         return MeanOutput.of(logits / temperature[None, :, None] + stacked)
     concepts = softmax(logits, mask)[:, 1:]
     change = (corrections[:, 1:, None] >= 0) * (concepts - softmax(raw.logits, mask)[:, 1:])
-    shift = jnp.einsum("nck,ckj->nj", change, layer.kernel)
-    logits = logits.at[:, 0].add(layer.weight * shift)
-    through = centre(raw.through_concepts + shift, mask[0])
-    indirect = layer.weight * through
-    logits = logits / temperature[None, :, None] + stacked
-    direct = centre(temperature[0] * logits[:, 0], mask[0]) - indirect
+    shift = jnp.einsum("nck,ckj->nj", change, layer.for_answers)
+    through = raw.through_concepts + jnp.einsum("nck,ckj->nj", change, layer.kernel)
+    logits = (logits / temperature[None, :, None] + stacked).at[:, 0].add(shift)
+    indirect = centre(layer.gain * raw.through_concepts + shift, mask[0])
+    direct = centre(logits[:, 0], mask[0]) - indirect
     lengths = [jnp.linalg.norm(part, axis=-1) for part in (indirect, direct)]
     contribution, influence = _effects(task, layer, concepts, logits[:, 0])
     return MeanOutput(
         logits=logits,
-        shift=layer.gain * shift,
-        through_concepts=softmax(through, mask[0]),
+        shift=shift,
+        through_concepts=softmax(centre(through, mask[0]), mask[0]),
         concept_share=divide(lengths[0], lengths[0] + lengths[1]),
         contribution=jnp.pad(contribution, ((0, 0), (1, 0))),
         influence=jnp.pad(influence, ((0, 0), (1, 0))),
@@ -105,6 +113,8 @@ def _effects(
     uniform = jnp.einsum("ck,ckj->cj", own / own.sum(-1, keepdims=True), kernel)
     predicted = jax.nn.one_hot(label.argmax(-1), label.shape[-1])[:, None]
     contribution = jnp.sum(centre(added - uniform[None], mask[0]) * predicted, -1)
-    answered = softmax(label_logits[:, None, None] + kernel[None] - added[:, :, None], mask[0])
+    answers = layer.for_answers[:, :size]
+    shifts = answers[None] - jnp.einsum("nck,ckj->ncj", concepts, answers)[:, :, None]
+    answered = softmax(label_logits[:, None, None] + shifts, mask[0])
     moved = jnp.abs(answered - label[:, None, None]).sum(-1) / 2
     return contribution, jnp.sum(concepts * moved, -1)

@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float
 
-_SLOPE_PRIOR_SD = 0.25
+_SLOPE_PRIOR_SD, _ANSWER_PRIOR_SD = 0.25, 1.0
 _LEAST_SLOPE = 0.1
 _WASSERSTEIN_WEIGHT = 2.0
 # A typical weight of shares among logits.
@@ -64,6 +64,39 @@ def stack_losses(
     z = logits / temperature + (0 if shares is None else weight * shares)
     log_p = scipy.special.log_softmax(np.where(real, z, -1e9), -1)
     return -np.sum(votes / np.maximum(votes.sum(-1, keepdims=True), 1e-9) * log_p, (1, 2))
+
+
+def answers_kernel(
+    logits: Float[np.ndarray, "rows slots classes"],
+    label_logits: Float[np.ndarray, "rows classes"],
+    votes: Float[np.ndarray, "rows slots classes"],
+    real: Bool[np.ndarray, "slots classes"],
+    prior: Float[np.ndarray, "concepts classes classes"],
+) -> Float[np.ndarray, "concepts classes classes"]:
+    """Fits how a person's answer on a concept should move the label's logits.
+
+    It is a logistic regression of the label on the answers less the predicted concepts, with
+    `label_logits` as its offset. The trained layer, which is the `prior`, does not serve by itself:
+    predicted concepts carry more than their class, and it has learned to read that too.
+    """
+    voted = votes[:, 0].any(-1) & votes[:, 1:].any((1, 2))
+    votes, offset = votes[voted].astype(float), label_logits[voted][:, real[0]]
+    truth = (votes[:, 0] / votes[:, 0].sum(-1, keepdims=True))[:, real[0]]
+    answers = (votes == votes.max(-1, keepdims=True)) & real
+    predicted = scipy.special.softmax(np.where(real, logits[voted], -np.inf), -1)
+    change = (answers / answers.sum(-1, keepdims=True) - predicted) * votes.any(-1, keepdims=True)
+    x, used = change[:, 1:][:, real[1:]], real[1:, :, None] & real[0]
+    start = prior[used].astype(float)
+
+    def cost(weights: Float[np.ndarray, " used"]) -> tuple[float, Float[np.ndarray, " used"]]:
+        log_p = scipy.special.log_softmax(offset + x @ weights.reshape(x.shape[1], -1), -1)
+        pull = (weights - start) / _ANSWER_PRIOR_SD**2
+        gradient = (x.T @ (np.exp(log_p) - truth)).ravel() + pull
+        return pull @ (weights - start) / 2 - np.sum(truth * log_p), gradient
+
+    kernel = np.zeros(prior.shape, np.float32)
+    kernel[used] = scipy.optimize.minimize(cost, start, jac=True, method="L-BFGS-B").x
+    return kernel
 
 
 def entropy_lines(

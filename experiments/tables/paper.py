@@ -66,7 +66,11 @@ def _chosen(runs: str, methods: str) -> Iterable[tuple[str, Any, dict[str, Any]]
     for run in runs.split():
         result = result_of(f"paper_{run}")
         wanted = "paper semantic_entropy p_true" if run == "generative" else methods
-        yield _DATA[run], result, {n: m for n, m in result["methods"].items() if n in wanted.split()}
+        yield (
+            _DATA[run],
+            result,
+            {n: m for n, m in result["methods"].items() if n in wanted.split()},
+        )
 
 
 def _other_data() -> TableRows:
@@ -105,7 +109,11 @@ def _corrections(name: str) -> TableRows:
     yield "Concepts corrected", *map(str, result["steps"])
     for policy in ("ask_about", "epistemic", "random"):
         yield f"`{policy}` first", *(f"{figure['value']:.3f}" for figure in curves[policy])
-    yield "*Oracle: true concepts alone*", *[""] * result["steps"][-1], f"{result['oracle']['value']:.3f}"
+    yield (
+        "*Oracle: true concepts alone*",
+        *[""] * result["steps"][-1],
+        f"{result['oracle']['value']:.3f}",
+    )
 
 
 TABLES: Tables = {

@@ -20,7 +20,9 @@ def _selective() -> TableRows:
         yield f"**{title}**: accuracy", *(f"{x['accuracy']:.2f}" for x in own), *absent
         for policy in ("C critical max", "CBEC", "mutual information", "entropy"):
             row = (x["policies"][policy] for x in own)
-            cells = (f"{x['ausc']['value']:.3f} ({x['critical_deferred_at_half']:.0%})" for x in row)
+            cells = (
+                f"{x['ausc']['value']:.3f} ({x['critical_deferred_at_half']:.0%})" for x in row
+            )
             yield policy, *cells, *absent
         differences = (x["policies"]["C critical max"]["difference"] for x in own)
         yield "*C critical max less MI*", *map(cell, differences), *absent
@@ -38,7 +40,11 @@ def _out_of_distribution() -> TableRows:
     yield "", *found, "Poster"
     for key, poster in published.items():
         yield key, *(f"{x['figures'][key]['value']:.3f}" for x in found.values()), poster
-    yield "*Sum of C less MI*", *(cell(x["figures"]["AUROC sum of C less MI"]) for x in found.values()), ""
+    yield (
+        "*Sum of C less MI*",
+        *(cell(x["figures"]["AUROC sum of C less MI"]) for x in found.values()),
+        "",
+    )
 
 
 # Each study's result, and the poster's mean absolute R_rel for its three posteriors.

@@ -20,7 +20,9 @@ TINY = [f"--set={x}" for x in _SIZES]
 
 def flags_of(name):
     """Returns a flag file's methods at one seed each, and its curves."""
-    lines = re.findall("^--(?:method|curve|questions)=.*", (FLAGS / f"{name}.flags").read_text(), re.M)
+    lines = re.findall(
+        "^--(?:method|curve|questions)=.*", (FLAGS / f"{name}.flags").read_text(), re.M
+    )
     return [re.sub(r":\d+$", "", line) for line in lines]
 
 
@@ -64,7 +66,9 @@ def test_baselines_learn_and_ablations_change_what_they_should(launch):
         assert figures["paper"] == pytest.approx(figures["unchanged"], rel=1e-3)
     for name in ("kl_alone", "residual_target", "beta_5", "full_covariance", "error_alone"):
         assert (accuracy[name], ambiguity[name]) == (accuracy["unchanged"], ambiguity["unchanged"])
-    changed = spread.keys() & ABLATIONS.keys() - {"no_aleatoric_supervision"} | {"trainable_encoder"}
+    changed = spread.keys() & ABLATIONS.keys() - {"no_aleatoric_supervision"} | {
+        "trainable_encoder"
+    }
     assert len({spread[name] for name in changed}) == len(changed) == len(ABLATIONS)
     assert ambiguity["no_aleatoric_supervision"] != ambiguity["unchanged"]
     assert spread["no_aleatoric_supervision"] == spread["unchanged"]
