@@ -61,13 +61,6 @@ nav:
   - Reference:
       - reference/data.md
       - reference/settings.md
-      - Python API:
-          - reference/api/package.md
-          - reference/api/sklearn.md
-          - reference/api/report.md
-          - reference/api/core.md
-          - reference/api/heads.md
-          - reference/api/perclass.md
-          - reference/api/selective.md
-          - reference/api/baselines.md
+      - reference/api.md
+      - reference/research-api.md
   - Changelog: changelog.md

@@ -1,8 +1,6 @@
 """`embed` on new texts, beside PyTorch, ONNX Runtime and a large matrix product.
 
 python -m benchmarks.encoding --out=FILE.json
-
-The flags' defaults suit a CPU. `docs/results/speed.md` has those for a GPU.
 """
 
 import functools

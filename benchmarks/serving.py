@@ -7,15 +7,10 @@ import collections
 import contextlib
 import http.client
 import json
-import os
-import re
-import subprocess
-import sys
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -25,18 +20,16 @@ from absl import flags
 import credal_jax as cj
 from benchmarks import timing
 from benchmarks.processes import gigabytes_held, serving
-from credal_jax.config import DEFAULT_ENCODER
 from credal_jax.data.given import as_table
 from credal_jax.data.table import Text
 from experiments.record import launch
 
 DATA = flags.DEFINE_string("data", "cebab", "A benchmark or a file, whose texts are sent.")
 MODEL = flags.DEFINE_string("model", None, "A saved model. By default one is fitted on --data.")
-ENCODER = flags.DEFINE_string("encoder", DEFAULT_ENCODER, "A hub id or a folder, for that fit.")
 CLIENTS = flags.DEFINE_integer("clients", 32, "Clients, each with one request open.", lower_bound=1)
-REQUESTS = flags.DEFINE_integer("requests", 4000, "Requests of one text, in all.", lower_bound=8)
+REQUESTS = flags.DEFINE_integer("requests", 800, "Requests of one text, in all.", lower_bound=8)
 
-_TOLERANCE = 1e-3
+_TOLERANCE, _FITTED_ROWS = 1e-3, 2000
 
 
 def is_same(row: Any, expected: Any) -> bool:
@@ -95,23 +88,27 @@ def load_test(
 def main() -> None:
     warnings.simplefilter("ignore", cj.CredalWarning)
     table = as_table(DATA.value)
-    if MODEL.value:
-        model = cj.load(MODEL.value)
-    else:  # The time does not depend on how well the model has learned.
-        model = cj.fit(table, encoder=ENCODER.value, epochs=1, min_steps=0)
-    drawn = np.resize(np.random.default_rng(0).permutation(len(table)), REQUESTS.value)
-    texts = [table.contents[i] for i in drawn.tolist()]
-    expected = [row.to_dict() | {"id": "0"} for row in model.predict(texts)]
-    few = max(8, len(texts) // 10)
-    # The server has to encode every text, since its cache is empty and stays so.
+    generator = np.random.default_rng(0)
+    # The time does not depend on how well the model has learned.
+    some = table.take(generator.permutation(len(table))[:_FITTED_ROWS])
+    fitted = cj.load(MODEL.value) if MODEL.value else cj.fit(some, epochs=1, min_steps=0)
+    drawn = np.resize(generator.permutation(len(table)), REQUESTS.value)
+    texts, few = [table.contents[i] for i in drawn.tolist()], max(8, REQUESTS.value // 10)
+    # Both sides have to encode every text, since the cache is empty and stays so.
     with timing.empty_cache() as folder:
-        model.save(saved := folder / "model")
-        start = time.perf_counter()
+        fitted.save(saved := folder / "model")
+        model = cj.load(saved)
+
+        def in_bulk() -> list[dict[str, Any]]:
+            return [row.to_dict() | {"id": "0"} for row in model.predict(texts)]
+
+        expected = in_bulk()
         with serving(saved) as server:
+            load_test(*server, texts, expected, CLIENTS.value)  # It warms up meanwhile.
             results = {
-                "seconds_to_ready": time.perf_counter() - start,
                 "alone": load_test(*server, texts[:few], expected, 1),
                 "together": load_test(*server, texts, expected, CLIENTS.value),
+                "bulk_texts_per_second": len(texts) / timing.timed(in_bulk).seconds,
             }
         timing.report(results | {"cached_files": len(list(folder.glob("features*/*/*")))})
 

@@ -1,10 +1,9 @@
-"""A `tuned` model and its ONNX exports: texts a second beside DistilBERT, and what 8 bits cost.
+"""A model and its ONNX exports: texts a second beside DistilBERT, and what 8 bits cost.
 
-python -m benchmarks.throughput --model=FOLDER --split=test --out=FILE.json
+python -m benchmarks.throughput --out=FILE.json
 """
 
 import functools
-import shutil
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -26,21 +25,13 @@ from credal_jax.export.folder import write_export
 from credal_jax.export.onnx_model import calibrated_in_8_bits, run_sorted
 from experiments.record import launch
 
-MODEL = flags.DEFINE_string("model", None, "A saved model of texts, with a label.", required=True)
-DATA = flags.DEFINE_string("data", "cebab", "What it was fitted on: a benchmark or a file.")
-SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Choose on validation.")
-TEXTS = flags.DEFINE_integer("texts", 400, "How many of the split's texts are timed.")
+MODEL = flags.DEFINE_string("model", None, "A saved model. By default one is fitted on --data.")
+DATA = flags.DEFINE_string("data", "banking77", "A benchmark, or a file with test rows.")
+TEXTS = flags.DEFINE_integer("texts", 400, "How many of the test texts are timed.")
 RIVAL = flags.DEFINE_string("rival", DEFAULT_ENCODER, "The rival classifier's encoder.")
 SORTED = flags.DEFINE_list("sorted_batches", "8,32", "The batch sizes of the rivals.")
 
-_HEADLINE = (
-    "accuracy",
-    "concept_accuracy",
-    "rho_aleatoric_entropy",
-    "rho_epistemic_aleatoric",
-    "auroc_risk",
-    "label_set_coverage",
-)
+_HEADLINE = ("accuracy", "trusted_share", "trusted_error", "auroc_risk", "label_set_coverage")
 
 Outputs = dict[str, np.ndarray]
 Runner = Callable[[Sequence[str]], Outputs]
@@ -82,14 +73,8 @@ def quality(model: cj.Model, exports: dict[str, Runner], table: cj.VoteTable) ->
     return results
 
 
-def speed(
-    model: cj.Model, exports: dict[str, Runner], texts: list[str], features: Path
-) -> dict[str, Any]:
-    def predict() -> None:
-        shutil.rmtree(features, ignore_errors=True)
-        model.predict(texts)
-
-    ways: dict[str, Callable[[], Any]] = {"predict": predict}
+def speed(model: cj.Model, exports: dict[str, Runner], texts: list[str]) -> dict[str, Any]:
+    ways: dict[str, Callable[[], Any]] = {"predict": lambda: model.predict(texts)}
     ways |= {name: functools.partial(run, texts) for name, run in exports.items()}
     tokenizer, short = transformers.AutoTokenizer.from_pretrained(RIVAL.value), {}
     for runtime, forward in classifiers(RIVAL.value, len(model.slots[0].classes)).items():
@@ -104,16 +89,18 @@ def speed(
 def main() -> None:
     warnings.simplefilter("ignore", cj.CredalWarning)
     table = as_table(DATA.value)
-    scored = table.split(SPLIT.value)
+    scored = table.split("test")
+    fitted = cj.load(MODEL.value) if MODEL.value else cj.fit(table)
     drawn = np.random.default_rng(0).permutation(len(scored))[: TEXTS.value]
     with timing.empty_cache() as folder:
-        model = cj.load(MODEL.value)
+        fitted.save(folder / "model")
+        model = cj.load(folder / "model")
         exports = {
             "export, 32 bits": exported(model, folder / "32", 32),
             "export, 8 bits": exported(calibrated_in_8_bits(model, table), folder / "8", 8),
         }
         texts = [scored.contents[i] for i in drawn]
-        timings = speed(model, exports, texts, folder / "features-v1")
+        timings = speed(model, exports, texts)
         rates = {name: len(texts) / own.seconds for name, own in timings.items()}
         results = {"preset": model.config.preset, "encoder": model.config.encoder}
         figures = {"quality": quality(model, exports, scored)}

@@ -6,7 +6,7 @@ Names load on first use, so importing a pure module such as `credal_jax.losses` 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from credal_jax.auditing.audit import Audit, audit

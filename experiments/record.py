@@ -40,7 +40,7 @@ _COMMIT = _commit()
 _PLACES = ("out", "model", "save", "checkpoints")
 _VECTOR_INSTRUCTIONS = ("avx2", "avx512f", "avx512_vnni", "amx_bf16", "asimd", "sve")
 _LIBRARIES = ("jax", "flax", "optax", "scipy")
-_PEERS = ("torch", "transformers", "onnxruntime", "setfit")
+_PEERS = ("torch", "transformers", "onnxruntime")
 
 
 def plain(value: Any) -> Any:

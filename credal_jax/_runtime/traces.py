@@ -44,7 +44,7 @@ def name_of(value: Hashable) -> str | None:
 def stored_trace(
     function: Callable[..., PyTree], name: str, arguments: PyTree
 ) -> Callable[..., PyTree]:
-    """Returns `function` for arguments of these shapes, from an earlier run's trace if there is one.
+    """Returns `function` for arguments of these shapes, from an earlier run's trace if it can.
 
     `name` must tell the function from all others in this version of the package.
     """

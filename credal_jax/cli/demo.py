@@ -17,15 +17,16 @@ from credal_jax.model.storage import check_target
 from credal_jax.report.page import check_report_target
 
 _SIZES = {"train": 800, "validation": 500, "test": 300}
-_SHOWN = (
-    "accuracy",
-    "majority_baseline",
-    "concept_accuracy",
-    "rho_aleatoric_entropy",
-    "rho_epistemic_aleatoric",
-    "auroc_risk",
-    "label_set_coverage",
-)
+# The figures that are shown, with a remark on any that may look wrong.
+_SHOWN = {
+    "accuracy": "",
+    "majority_baseline": "",
+    "concept_accuracy": "",
+    "auroc_risk": "",
+    "label_set_coverage": "A set always holds the label, so an accurate model exceeds the 90% asked.",
+    "rho_epistemic_aleatoric": "It should be near 0: the two scores measure different things.",
+    "rho_aleatoric_entropy": "Five votes make H noisy. The next line uses the truth behind them.",
+}
 # A review is clear if the entropy of its true probabilities is below this, in nats.
 _CLEAR_BELOW = 0.35
 
@@ -52,8 +53,8 @@ def run(
     predictions = model.predict(test)
     result = model.evaluate(test, resamples=100)
     print(f"On {len(test)} synthetic test reviews, with 95% intervals (H is the votes' entropy):")
-    for name in _SHOWN:
-        print(f"  {TITLES[name]:42}{result[name]}")
+    for name, remark in _SHOWN.items():
+        print(f"  {TITLES[name]:42}{result[name]}" + f"\n      {remark}" * bool(remark))
     truth = stats.entropy([row["true_probabilities"] for row in test.meta], axis=1)
     print(f"  {'rho(aleatoric, the true entropy)':42}{spearman(predictions.aleatoric, truth):.3f}")
 
@@ -83,15 +84,17 @@ def run(
 
 
 def _show_causes(causes: dict[str, tuple[cj.Predictions, Indices]]) -> None:
-    """Prints the actions that each known cause gets, and an item with its commonest action."""
+    """Prints the actions that each known cause gets, and an example of each action."""
     print(f"\n  {'The true cause':16}{'items':>5}" + "".join(f"{a:>9}" for a in ACTIONS))
-    examples = []
+    examples, largest = {}, dict[str, float]()
     for cause, (predictions, rows) in causes.items():
-        shares = [np.mean(predictions.action[rows] == action) for action in ACTIONS]
+        shares = [float(np.mean(predictions.action[rows] == action)) for action in ACTIONS]
         print(f"  {cause:16}{len(rows):5}" + "".join(f"{share:9.0%}" for share in shares))
-        item = int(rows[predictions.action[rows] == ACTIONS[np.argmax(shares)]][0])
-        examples.append((predictions[item], predictions.items.contents[item]))
+        for action, share in zip(ACTIONS, shares, strict=True):
+            if share > largest.get(action, 0):  # From the cause that gets this action most.
+                item, largest[action] = int(rows[predictions.action[rows] == action][0]), share
+                examples[action] = predictions[item], predictions.items.contents[item]
     print(f"\n  {'action':9}{'label':10}{'epistemic':>9}{'aleatoric':>11}{'risk':>6}  text")
-    for row, text in examples:
+    for row, text in (examples[action] for action in ACTIONS if action in examples):
         scores = f"{row.epistemic:9.2f}{row.aleatoric:11.2f}{row.risk:6.2f}"
         print(f"  {row.action:9}{row.label:10}{scores}  {text}")

@@ -1,7 +1,6 @@
 """Parses one cell as a list, a label, a number, a text or a vector."""
 
 import ast
-import contextlib
 import json
 import math
 import re

@@ -1,4 +1,4 @@
-"""The audit beside crowd-kit and cleanlab, and what `annotator_weights` recovers.
+"""The audit beside crowd-kit and cleanlab.
 
 python -m experiments.audit --part=guessers --out=experiments/results/audit_guessers.json
 """
@@ -12,28 +12,26 @@ from typing import Any
 
 import numpy as np
 from absl import flags
-from scipy import stats
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import credal_jax as cj
 from credal_jax.auditing.findings import SlotAudit
 from credal_jax.auditing.slot_votes import SlotVotes
-from credal_jax.data.table import group_draws, leading
+from credal_jax.data.table import leading
 from credal_jax.decisions.units import evidence_units
 from experiments.audit import planting
 from experiments.record import launch, over_seeds, write_result
 
 PART = flags.DEFINE_enum(
-    "part", None, ["consensus", "subjective", "guessers", "flips", "weights"], "What to run."
+    "part", None, ["consensus", "subjective", "guessers", "flips"], "What to run."
 )
 ENCODER = flags.DEFINE_string("encoder", "sentence-transformers/all-MiniLM-L6-v2", "The encoder.")
 SEEDS = flags.DEFINE_integer("seeds", 3, "Each plants the faults anew.", lower_bound=1)
 RESTARTS = flags.DEFINE_integer("restarts", 10, "MACE's restarts.", lower_bound=1)
-SPLIT = flags.DEFINE_enum("split", "validation", ["validation", "test"], "Where fits are scored.")
 OUT = flags.DEFINE_string("out", None, "The result file.")
 
 _PLANTED_IN = ("politeness", "afrisenti")
-_GUESSED, _FLIPPED, _SCORED = 0.3, 0.1, 0.2
+_GUESSED, _FLIPPED = 0.3, 0.1
 
 
 def _audited(table: cj.VoteTable) -> SlotAudit:
@@ -142,35 +140,9 @@ def flips() -> dict[str, Any]:
     return {"cebab": _seeds(run)}
 
 
-def weights() -> dict[str, Any]:
-    """Fits on vectors, with clean and with guessed votes, and scores against the clean ones."""
-
-    def run(table: cj.VoteTable, generator: np.random.Generator, seed: int) -> dict[str, float]:
-        fifth = (group_draws(table.groups, "audit") // _SCORED).astype(int)
-        chosen = int(SPLIT.value == "validation")
-        scored, figures = table.take(fifth == chosen), {}
-        planted = planting.with_guessers(SlotVotes.of(table, 0), _GUESSED, generator)[0]
-        entropy = stats.entropy(scored.votes[:, 0], axis=-1).round(5)
-        for name, data in {"clean": table, "guessed": planting.with_votes(table, planted)}.items():
-            for suffix, weighted in {"": False, ", weighted": True}.items():
-                rows = cj.fit(
-                    data.take(fifth > chosen), seed=seed, annotator_weights=weighted
-                ).predict(scored)
-                right = leading(scored.votes[:, 0])[
-                    np.arange(len(rows)), rows.probabilities.argmax(-1)
-                ]
-                figures[f"rho: {name}{suffix}"] = stats.spearmanr(rows.aleatoric, entropy)[0]
-                figures[f"excess: {name}{suffix}"] = np.mean(rows.aleatoric - entropy)
-                figures[f"accuracy: {name}{suffix}"] = right.mean()
-            figures[f"gain: {name}"] = figures[f"rho: {name}, weighted"] - figures[f"rho: {name}"]
-        return figures
-
-    return _in_each_crowd(run)
-
-
 def main() -> None:
     warnings.simplefilter("ignore")
-    parts = {part.__name__: part for part in (consensus, subjective, guessers, flips, weights)}
+    parts = {part.__name__: part for part in (consensus, subjective, guessers, flips)}
     if PART.value is None:
         raise cj.CredalError(f"Choose --part from {', '.join(parts)}.")
     results = parts[PART.value]()

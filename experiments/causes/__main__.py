@@ -28,8 +28,6 @@ DATA = flags.DEFINE_list("data", [], "For bounds and queue: the data sets to run
 ROUNDS = flags.DEFINE_integer("rounds", 8, "For queue: batches to label.", lower_bound=1)
 SET = flags.DEFINE_multi_string("set", [], "A setting of fit, as NAME=VALUE.")
 OUT = flags.DEFINE_string("out", None, "The result file. The queue's plot goes beside it.")
-flags.DEFINE_alias("task", "part")
-flags.DEFINE_alias("only", "data")
 
 Settings = dict[str, Any]
 
@@ -65,11 +63,9 @@ def _actions(settings: Settings) -> dict[str, Any]:
 
 
 def _bounds(settings: Settings) -> dict[str, Any]:
-    jobs = {name: functools.partial(bounds.coverage, name) for name in bounds.DATA}
-    jobs["binary"] = functools.partial(bounds.binary_widths)
     found = {}
-    for name in DATA.value or jobs:
-        run = functools.partial(jobs[name], SPLIT.value, settings=settings)
+    for name in DATA.value or bounds.DATA:
+        run = functools.partial(bounds.coverage, name, SPLIT.value, settings=settings)
         found[name] = _summary(name, _each_seed(f"bounds-{name}", run))
     return {"data": found}
 
@@ -103,7 +99,7 @@ def _queue(settings: Settings) -> dict[str, Any]:
 def main() -> None:
     warnings.simplefilter("ignore", cj.CredalWarning)
     settings = parse(set(SETTINGS) - {"seed"}, [f"--{setting}" for setting in SET.value])[1]
-    known = {"bounds": [*bounds.DATA, "binary"], "queue": list(labelling.POOLS)}.get(PART.value, [])
+    known = {"bounds": list(bounds.DATA), "queue": list(labelling.POOLS)}.get(PART.value, [])
     if unknown := set(DATA.value) - set(known):
         raise cj.CredalError(f"--data: {PART.value} has no {sorted(unknown)}; it has {known}.")
     results = {"bounds": _bounds, "queue": _queue}.get(PART.value, _actions)(settings)

@@ -11,7 +11,6 @@ import credal_jax as cj
 from credal_jax.data.synthetic import shuffled_splits, synthetic_reviews
 from credal_jax.data.table import group_draws
 from experiments.chaosnli import PARTS, chaos_rows
-from experiments.foreign import foreign_texts
 from experiments.internals import slot_scores
 
 # Input rows. Each one's `meta` holds its true shares, in the order of its label's classes.
@@ -86,21 +85,4 @@ def coverage(name: str, split: str, seed: int, settings: dict[str, Any]) -> dict
         "estimated": estimated,
         "width": float(np.mean(upper - lower)),
         "familiar_unfamiliar": float(np.isin(predictions.action, ("data", "abstain")).mean()),
-    }
-
-
-def binary_widths(split: str, seed: int, settings: dict[str, Any]) -> dict[str, float]:
-    """Returns the mean widths on CEBaB's label as positive or not, and on foreign text."""
-    table = cj.load_benchmark("cebab:train=exclusive")
-    rows = [
-        {"text": text, "group": group, "split": part, "label": {"no": x[:2].sum(), "yes": x[2]}}
-        for text, group, part, x in zip(
-            table.contents, table.groups, table.splits, table.votes[:, 0], strict=True
-        )
-    ]
-    model = cj.fit(rows, seed=seed, **settings)
-    home, foreign = (model.predict(x) for x in (table.split(split), foreign_texts()))
-    return {
-        name: float(np.mean(slot_scores(x).upper - slot_scores(x).lower))
-        for name, x in {"width": home, "foreign_width": foreign}.items()
     }

@@ -29,7 +29,6 @@ SEEDS = flags.DEFINE_integer("seeds", 3, "Each draws its own training rows.", lo
 SET = flags.DEFINE_multi_string("set", [], "A setting of fit, as NAME=VALUE.")
 SAVE = flags.DEFINE_string("save", None, "A folder to save the models in.")
 OUT = flags.DEFINE_string("out", None, "The result file.")
-flags.DEFINE_alias("only", "data")
 
 _ERROR_LIMIT = 0.1
 

@@ -71,24 +71,6 @@ def _flips() -> TableRows:
             yield _name(method), cell(figure)
 
 
-def _weights() -> TableRows:
-    result = result_of("audit_weights")
-    yield (
-        "Trained on",
-        "rho(aleatoric, H)",
-        "Gain by weighting",
-        "Mean aleatoric less H",
-        "Accuracy",
-    )
-    for crowd, title in _CROWDS.items():
-        for fit in ("clean", "clean, weighted", "guessed", "guessed, weighted"):
-            own, (votes, _, weighted) = result[crowd], fit.partition(", ")
-            rho, *rest = (
-                f"{own[f'{x}: {fit}']['value']:.3f}" for x in ("rho", "excess", "accuracy")
-            )
-            yield f"{title}, {fit}", rho, cell(own[f"gain: {votes}"]) if weighted else "", *rest
-
-
 TABLES: Tables = {
     "audit_consensus": _consensus,
     "audit_subjective": _subjective,
@@ -96,5 +78,4 @@ TABLES: Tables = {
     "machine_fit": _machine_fit,
     "audit_guessers": _guessers,
     "audit_flips": _flips,
-    "audit_weights": _weights,
 }

@@ -22,7 +22,6 @@ _UNSEEN = {
     "familiar_unfamiliar": "False alarms",
 }
 _BOUNDS = {
-    "chaosnli": "ChaosNLI, against the other 95 votes",
     "reviews": "Synthetic reviews",
     "linear": "Synthetic features that decide the shares",
     "hidden_noise": "Synthetic features, with hidden noise",
@@ -42,18 +41,13 @@ def _methods(task: str, columns: Mapping[str, str], *only: str, digits: int = 3)
 
 
 def _bounds() -> TableRows:
-    yield "90% bounds", "Coverage", "By seed", "`evaluate`'s estimate", "Mean width", "False alarms"
+    yield "90% bounds", "Coverage", "By seed", "`evaluate`'s estimate", "Mean width"
     data = result_of("causes_bounds")["data"]
     for name, title in _BOUNDS.items():
         seeds = ", ".join(f"{x:.2f}" for x in data[name]["coverage"]["by_seed"])
-        keys = "coverage", "estimated", "width", "familiar_unfamiliar"
+        keys = "coverage", "estimated", "width"
         first, *others = (f"{data[name][key]['value']:.3f}" for key in keys)
         yield title, first, seeds, *others
-
-
-def _binary() -> TableRows:
-    yield "Mean of upper - lower", "CEBaB", "Foreign text"
-    yield "A binary label", *map(cell, result_of("causes_bounds")["data"]["binary"].values())
 
 
 def _queue() -> TableRows:
@@ -82,6 +76,5 @@ TABLES: Tables = {
     "two_requests": lambda: _methods("two_requests", _TWO_REQUESTS),
     "unseen_intents": lambda: _methods("unseen_intents", _UNSEEN),
     "bounds": _bounds,
-    "binary_bounds": _binary,
     "queue": _queue,
 }

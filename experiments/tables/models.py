@@ -1,6 +1,6 @@
-"""The tables about the two presets, and the lists of flags."""
+"""The tables about whole data sets, and the lists of flags."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from credal_jax.cli import flags
 from credal_jax.evaluation.result import TITLES
@@ -17,12 +17,11 @@ _ALL = (
 )
 
 
-def _side_by_side(heading: str, names: Iterable[str], runs: Mapping[str, str]) -> list[list[str]]:
-    figures = [result_of(run)["figures"] for run in runs.values()]
-    return [
-        [heading, *runs],
-        *([_TITLES[n], *(cell(f[n]) if n in f else "" for f in figures)] for n in names),
-    ]
+def _full_data() -> TableRows:
+    figures = [result_of(run)["figures"] for run in ("cebab", "hatexplain")]
+    yield "`default`, on test rows", "CEBaB", "HateXplain"
+    for name in _ALL:
+        yield _TITLES[name], *(cell(own[name]) if name in own else "" for own in figures)
 
 
 def _ceiling() -> TableRows:
@@ -31,32 +30,13 @@ def _ceiling() -> TableRows:
         yield part, *map(cell, figures.values())
 
 
-def _reading() -> TableRows:
-    yield "Format", "Rows", "Version", "Processor seconds", "Wall seconds", "Peak memory, GB"
-    for suffix in ("csv", "jsonl"):
-        for rows, runs in result_of("cpu/reading", "benchmarks")[suffix].items():
-            for name, run in (("0.1.0", runs["baseline"]), ("this one", runs["current"])):
-                seconds = (f"{run[key]:.1f}" for key in ("cpu_seconds", "seconds"))
-                yield suffix, f"{int(rows):,}", name, *seconds, f"{run['gigabytes']:.2f}"
-
-
 def _flags(names: Iterable[str]) -> TableRows:
     return [("Flag", "Meaning"), *((f"`--{name}`", flags.describe(name)[1]) for name in names)]
 
 
 TABLES: Tables = {
-    "cebab": lambda: _side_by_side(
-        "CEBaB test",
-        _ALL,
-        {"`default`": "cebab", "`tuned`": "cebab_tuned", "`paper`": "cebab_paper"},
-    ),
-    "hatexplain": lambda: _side_by_side(
-        "HateXplain test",
-        (name for name in _ALL if not name.startswith(("foreign", "concept"))),
-        {"`default`": "hatexplain"},
-    ),
+    "full_data": _full_data,
     "ceiling": _ceiling,
-    "reading": _reading,
     "settings": lambda: _flags(flags.SETTINGS),
     "columns": lambda: _flags(flags.COLUMNS),
 }

@@ -103,17 +103,29 @@ def _quadrants() -> TableRows:
             yield f"`{name}`", *cells, _cell(method, "quadrant_balance")
 
 
-def _corrections(name: str) -> TableRows:
-    result = result_of(name)
-    (curves,) = result["curves"].values()
-    yield "Concepts corrected", *map(str, result["steps"])
-    for policy in ("ask_about", "epistemic", "random"):
-        yield f"`{policy}` first", *(f"{figure['value']:.3f}" for figure in curves[policy])
-    yield (
-        "*Oracle: true concepts alone*",
-        *[""] * result["steps"][-1],
-        f"{result['oracle']['value']:.3f}",
-    )
+def _corrections() -> TableRows:
+    results = {"default": result_of("corrections"), "paper": result_of("paper_corrections")}
+    steps = results["paper"]["steps"]
+    yield "Concepts corrected", *map(str, steps)
+    for preset, result in results.items():
+        (curves,) = result["curves"].values()
+        for policy, order in (("ask_about", "`ask_about` first"), ("random", "in random order")):
+            yield f"`{preset}`, {order}", *(f"{x['value']:.3f}" for x in curves[policy])
+    oracle = results["paper"]["oracle"]["value"]
+    yield "*Oracle: true concepts alone*", *[""] * steps[-1], f"{oracle:.3f}"
+
+
+def _authors_rerun() -> TableRows:
+    methods = result_of("paper_cebab")["methods"]
+    ours = ("paper", "authors_choices")
+    yield "CEBaB", "Published", "Their rerun", *(f"`{name}`" for name in ours)
+    for name, title, *theirs in (
+        ("accuracy", "Accuracy", "0.823", "0.778"),
+        ("concept_rho_aleatoric_entropy", "rho(AU, H); ours is per concept", "0.74", "0.22"),
+        ("rho_epistemic_error", "rho(EU, error)", "0.35", "0.32"),
+        ("auroc_epistemic", "Error AUROC of EU", "0.76", "0.72"),
+    ):
+        yield title, *theirs, *(f"{methods[x]['figures'][name]['value']:.3f}" for x in ours)
 
 
 TABLES: Tables = {
@@ -122,5 +134,6 @@ TABLES: Tables = {
     **{f"paper_{r}": functools.partial(_methods, r, _ABLATED) for r in ("ablations", "encoders")},
     "paper_ambiguity": _ambiguity,
     "paper_quadrants": _quadrants,
-    "paper_corrections": functools.partial(_corrections, "paper_corrections"),
+    "corrections": _corrections,
+    "authors_rerun": _authors_rerun,
 }

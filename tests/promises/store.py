@@ -88,7 +88,8 @@ def store(folder):
         description.write_text(description.read_text().replace(json.dumps(encoder), '"encoder"'))
     for note in folder.rglob("commit_success.txt"):  # Orbax writes the folder's path there.
         note.write_text("")
-    shutil.rmtree(folder / "cache/compiled", ignore_errors=True)
+    for name in ("compiled", "traced"):
+        shutil.rmtree(folder / "cache" / name, ignore_errors=True)
 
 
 if __name__ == "__main__":
