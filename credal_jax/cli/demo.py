@@ -23,7 +23,7 @@ _SHOWN = {
     "majority_baseline": "",
     "concept_accuracy": "",
     "auroc_risk": "",
-    "label_set_coverage": "A set always holds the label, so an accurate model exceeds the 90% asked.",
+    "label_set_coverage": "The target is 0.9 on average. So few calibration rows move it by 0.05.",
     "rho_epistemic_aleatoric": "It should be near 0: the two scores measure different things.",
     "rho_aleatoric_entropy": "Five votes make H noisy. The next line uses the truth behind them.",
 }
@@ -50,8 +50,8 @@ def run(
     data = cj.read_votes(shuffled_splits(synthetic_reviews(_SIZES)))
     model = cj.fit(data, **settings)
     test = data.split("test")
-    predictions = model.predict(test)
     result = model.evaluate(test, resamples=100)
+    predictions = model.predict(test)
     print(f"On {len(test)} synthetic test reviews, with 95% intervals (H is the votes' entropy):")
     for name, remark in _SHOWN.items():
         print(f"  {TITLES[name]:42}{result[name]}" + f"\n      {remark}" * bool(remark))
