@@ -12,8 +12,9 @@ from jaxtyping import Bool, Float, Integer
 FEWEST_ROWS = 30
 # More rows than this add nothing, since a share must also grow by a certain amount.
 MOST_ROWS = 4000
-# The test of the unfamiliar share has the most power, and so gets most of the false alarms.
-_SIGNIFICANCE, _OF_UNFAMILIAR = 2e-4, 0.009
+# The test of the unfamiliar rows has the most power, and so gets most of the false alarms.
+_SIGNIFICANCE, _OF_UNFAMILIAR = 2e-4, 0.005
+_CLUSTERED_SHARE, _NEIGHBOURS, _PERMUTATIONS = 0.1, 6, 1999
 _LEAST_GROWTH, _FAR = 0.035, 0.03
 # The squared distance that the mean must move, as a share of the rows' variance.
 _LEAST_SHIFT = 0.03
@@ -92,21 +93,53 @@ def drift_tests(reference: Traffic, new: Traffic, unfamiliar_above: float) -> li
     far, unfamiliar = past_rounding(float(top)), past_rounding(unfamiliar_above)
     tests = [
         _share_test("held back", ~new.trusted, ~reference.trusted),
-        _share_test("unfamiliar", new.epistemic > unfamiliar, reference.epistemic > unfamiliar),
+        _share_test(
+            "unfamiliar",
+            *(rows.epistemic > unfamiliar for rows in (new, reference)),
+            _clustering_p_value(reference, new),
+        ),
         _share_test("very unfamiliar", new.epistemic > far, reference.epistemic > far),
     ]
     return tests + _shift_test(reference, new)
 
 
 def _share_test(
-    name: str, now: Bool[np.ndarray, " new"], before: Bool[np.ndarray, " reference"]
+    name: str,
+    now: Bool[np.ndarray, " new"],
+    before: Bool[np.ndarray, " reference"],
+    other_p_value: float | None = None,
 ) -> DriftTest:
-    """Runs Fisher's exact test, for a rise only."""
+    """Runs Fisher's exact test, for a rise only. Another test may show the rise to be no chance."""
     counts = [[rows.sum(), (~rows).sum()] for rows in (now, before)]
     p_value = float(scipy.stats.fisher_exact(counts, "greater").pvalue)
+    if other_p_value is not None:  # Bonferroni's correction.
+        p_value = min(2 * p_value, 2 * other_p_value, 1)
     level = _OF_UNFAMILIAR if name == "unfamiliar" else _SIGNIFICANCE
     alarm = p_value < level and now.mean() - before.mean() > _LEAST_GROWTH
     return DriftTest(name, float(now.mean()), float(before.mean()), p_value, bool(alarm))
+
+
+def _clustering_p_value(reference: Traffic, new: Traffic) -> float | None:
+    """Tests whether the least familiar new rows are each other's neighbours, as in a new topic.
+
+    It is a permutation test on the edges of a nearest-neighbour graph that join two new rows.
+    """
+    if reference.sketches is None or new.sketches is None:
+        return None
+    epistemic, generator = np.r_[new.epistemic, reference.epistemic], np.random.default_rng(0)
+    rows = np.flatnonzero(epistemic > np.quantile(epistemic, 1 - _CLUSTERED_SHARE))
+    if len(rows) <= _NEIGHBOURS:
+        return 1.0
+    rows = generator.permutation(rows)  # So that ties among neighbours favour neither side.
+    vectors = np.r_[new.sketches, reference.sketches][rows].astype(np.float32)
+    vectors /= np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9
+    nearest = np.argsort(3 * np.eye(len(rows)) - vectors @ vectors.T)[:, :_NEIGHBOURS]
+    sizes = len(new.epistemic), len(reference.epistemic)
+    counts = generator.hypergeometric(*sizes, len(rows), (_PERMUTATIONS, 1))
+    shuffled = generator.permuted(np.arange(len(rows)) < counts, axis=1)
+    is_new = np.vstack([rows < sizes[0], shuffled])
+    edges = np.sum(is_new[:, :, None] & is_new[:, nearest], (1, 2))
+    return float(np.mean(edges >= edges[0]))
 
 
 def _shift_test(reference: Traffic, new: Traffic) -> list[DriftTest]:

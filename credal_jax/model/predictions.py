@@ -52,8 +52,8 @@ class SlotPrediction(_Fields):
     """One concept of one item. The fields that `Prediction` has too mean what they do there.
 
     Attributes:
-      contribution: What it adds to the predicted label's centred logit, beyond what it would add
-        with all its classes equally likely. None with no label.
+      contribution: How far the predicted label's centred logit lies above its mean over the answers
+        that a person could give for this concept. None with no label.
       influence: How much of the label's probability is expected to move if a person sets it.
       corrected: Whether a person has set it.
     """

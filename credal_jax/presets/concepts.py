@@ -104,7 +104,7 @@ def _effects(
     """Returns each concept's contribution and influence, as `SlotPrediction` defines them."""
     mask, size = task.class_mask, max(task.classes[1:])
     kernel, concepts, own = (
-        layer.gain * layer.kernel[:, :size],
+        layer.for_answers[:, :size],
         concepts[..., :size],
         mask[1:, :size],
     )
@@ -113,8 +113,6 @@ def _effects(
     uniform = jnp.einsum("ck,ckj->cj", own / own.sum(-1, keepdims=True), kernel)
     predicted = jax.nn.one_hot(label.argmax(-1), label.shape[-1])[:, None]
     contribution = jnp.sum(centre(added - uniform[None], mask[0]) * predicted, -1)
-    answers = layer.for_answers[:, :size]
-    shifts = answers[None] - jnp.einsum("nck,ckj->ncj", concepts, answers)[:, :, None]
-    answered = softmax(label_logits[:, None, None] + shifts, mask[0])
+    answered = softmax(label_logits[:, None, None] + kernel[None] - added[:, :, None], mask[0])
     moved = jnp.abs(answered - label[:, None, None]).sum(-1) / 2
     return contribution, jnp.sum(concepts * moved, -1)

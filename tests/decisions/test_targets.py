@@ -105,3 +105,23 @@ def test_drift_needs_a_harmful_change_that_is_both_large_and_sure():
     assert "very unfamiliar" in found(np.r_[new[:950], new[:50] + 9])
     assert found(np.sort(new)[-10:], copies=20) == ""
     assert found(np.full(500, 0.25 + 1e-7), known=np.full(5000, 0.25)) == ""
+
+
+def test_a_small_rise_in_unfamiliar_rows_counts_only_if_they_cluster():
+    generator = np.random.default_rng(0)
+    scores, vectors = np.linspace(0, 1, 600), generator.normal(size=(2, 600, 16))
+
+    def alarms(new_scores, new_vectors):
+        rest = np.ones(600, bool), np.zeros((600, 1), int)
+        known, new = (
+            Traffic(own, *rest, sketches, np.arange(600), np.arange(600))
+            for own, sketches in ((scores, vectors[0]), (new_scores, new_vectors))
+        )
+        return [test.name for test in drift_tests(known, new, 0.9) if test.alarm]
+
+    # Thirty rows become unfamiliar: 15% against 10%, for which Fisher's p is 0.006.
+    risen = np.r_[np.linspace(0.94, 0.96, 30), scores[30:]]
+    topics = np.repeat(generator.normal(size=(3, 16)), 10, 0) + 0.1 * vectors[1, :30]
+    assert alarms(risen, np.r_[topics, vectors[1, 30:]]) == ["unfamiliar"]
+    assert alarms(risen, vectors[1]) == []
+    assert alarms(scores, np.r_[vectors[1, 30:], topics]) == []
