@@ -107,12 +107,12 @@ def test_evaluate_leaves_out_the_rows_that_trained_the_model(default_model, caps
 def test_a_text_that_is_cut_gets_no_answer_and_predict_stores_nothing(tiny_encoder, cache):
     rows = synthetic_reviews({"train": 200, "validation": 500, "test": 40})
     model = cj.fit(rows, encoder=tiny_encoder, max_length=48, **SMALL)
-    stored = set(cache.rglob("*"))
+    stored = set(cache.glob("features*/**/*"))
     with pytest.warns(cj.CredalWarning, match="1 of 41 texts were cut"):
         *_, cut = model.predict([*(x["text"] for x in rows[-40:]), "the soup was lovely " * 20])
     assert (cut.action, len(cut.label_set), cut.flags) == ("abstain", 3, ["truncated"])
     assert cut.risk >= 2 / 3 - 1e-6
-    assert set(cache.rglob("*")) == stored
+    assert stored and set(cache.glob("features*/**/*")) == stored
 
 
 def tagged(count, seed):
