@@ -59,11 +59,3 @@ def with_epistemic(
         preset, np.zeros(len(epistemic), bool)
     )
     return np.array(ACTIONS)[decide(preset, policy, rows).action]
-
-
-def item_details(model: cj.Model, table: cj.VoteTable) -> Details:
-    return model.evaluate(table, resamples=0)._details
-
-
-def reads_texts(model: cj.Model) -> bool:
-    return model._contents.encoder is not None

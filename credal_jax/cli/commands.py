@@ -234,7 +234,8 @@ def select(
     say(f"Wrote {len(queue)} items to {out}. Once labelled, give it to `update` with the old data.")
     if out.lower().endswith(".csv"):
         slot = model.slots[0]
-        say(f"The classes of {slot.name} are {listed(slot.classes)}. Put ; between several votes.")
+        name = "each label" if slot.in_set else slot.name
+        say(f"The classes of {name} are {listed(slot.classes)}. Put ; between several votes.")
 
 
 @command("MODEL [DATA...] --out=MODEL", *_LOADING, *READING)

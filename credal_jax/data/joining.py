@@ -70,6 +70,8 @@ def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
         dataclasses.replace(regroup_classes(table, slots), _queued=table.is_queued.tolist())
         for table in tables
     ]
+    for part in parts:
+        _refuse_ticks_alone(part)
     if any(part._predicted for part in parts):
         parts = [dataclasses.replace(t, _predicted=t._predicted or [None] * len(t)) for t in parts]
     joined: dict[str, Any] = {}
@@ -85,6 +87,19 @@ def join_tables(tables: Sequence[VoteTable]) -> VoteTable:
     table = dataclasses.replace(parts[0], notes=notes, _label_type=label_type, **joined)
     relabels = [part._relabels for part in tables for _ in part.ids]
     return _with_reviews_added(dataclasses.replace(table, _relabels=False), relabels)
+
+
+def _refuse_ticks_alone(table: VoteTable) -> None:
+    """Refuses a queue of sets of labels whose blanks may mean no, since they count as not asked."""
+    members = [index for index, slot in enumerate(table.slots) if slot.in_set]
+    votes = table.votes[table.is_queued][:, members]
+    answered = votes.any(-1)
+    noes = (votes[:, i, table.slots[s].classes.index("no")] for i, s in enumerate(members))
+    if (answered.any(-1) & ~answered.all(-1)).any() and not any(map(np.any, noes)):
+        raise CredalError(
+            "The queue's answers are all 'yes', and a blank means that the label was not checked, "
+            "so the model would learn that labels always apply. Type 'no' where one does not."
+        )
 
 
 def _with_reviews_added(table: VoteTable, relabels: Sequence[bool]) -> VoteTable:

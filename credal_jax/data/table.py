@@ -184,7 +184,7 @@ class VoteTable:
         lines += [f"{count} items {fact}" for fact, count in counts.items() if count]
         if not self.slots:
             lines.append("No votes. To fit a model, name their column with --label or --concepts.")
-        elif not has_label(self.slots):
+        elif not (has_label(self.slots) or any(slot.in_set for slot in self.slots)):
             lines.append("There are concepts, and no label. If a column holds one, use --label.")
         for index, (slot, rows) in enumerate(zip(self.slots, self.annotated.T, strict=True)):
             lines += _describe(slot, self.votes[rows, index].astype(float), self.exact[rows, index])

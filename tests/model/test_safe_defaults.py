@@ -112,7 +112,8 @@ def test_a_text_that_is_cut_gets_no_answer_and_predict_stores_nothing(tiny_encod
         *_, cut = model.predict([*(x["text"] for x in rows[-40:]), "the soup was lovely " * 20])
     assert (cut.action, len(cut.label_set), cut.flags) == ("abstain", 3, ["truncated"])
     assert cut.risk >= 2 / 3 - 1e-6
-    assert stored and set(cache.glob("features*/**/*")) == stored
+    assert stored
+    assert set(cache.glob("features*/**/*")) == stored
 
 
 def tagged(count, seed):
