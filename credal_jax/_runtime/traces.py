@@ -58,7 +58,7 @@ def stored_trace(
     except (OSError, ValueError):
         checksum = stored = b""
     if checksum != _checksum(stored):
-        stored = _traced(lambda *xs: function(*structure.unflatten(xs)), leaves)
+        stored = _traced(lambda *xs: function(*jax.tree.unflatten(structure, xs)), leaves)
         with contextlib.suppress(CredalError), writing_privately(file) as handle:
             handle.write(_checksum(stored) + b" " + stored)
     program, outputs = pickle.loads(stored)

@@ -40,6 +40,10 @@ _FAMILIES = (
     ("people", rf"({_PERSON})(?:_?\d+|_.+)"),
     ("counts", r"(counts?|votes?)_.+"),
     ("shares", rf"({vocabulary.SHARE})_.+"),
+    ("shares", rf".+_({vocabulary.SHARE})"),
+    # These may be statistics of the text as well, as `n_words` and `like_count` are.
+    ("tallies", r"(n|num|label)_.+"),
+    ("tallies", rf".+_({vocabulary.COUNT})"),
 )
 # Fewer rows of ratings than this can have one sum by chance.
 FEWEST_ROWS = 8
@@ -153,7 +157,7 @@ def _multi_label(table: RawTable, entries: Sequence[str]) -> list[SlotColumns]:
 
 def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list[SlotColumns]:
     """Returns the label, if the names of the unused columns point to one. Two are an error."""
-    found = []
+    found, doubtful = list[SlotColumns](), tuple[str, ...]()
     numbers = collections.Counter(re.sub(r".*\D", "", name) for name in unused)
     for (kind, _), columns in _families(table, unused).items():
         # Beside `label_1` or `mood_1`, the column `annotator_1` says who voted.
@@ -161,8 +165,16 @@ def label_by_name(table: RawTable, unused: list[str], total: str | None) -> list
         if kind in ("single", "annotators") or (kind == "people" and columns[1:] and not is_beside):
             found.append(_by_annotator(table, LABEL, columns))
         elif kind != "people" and len(classes := _without_total(columns)) > 1:
-            found.append(SlotColumns(LABEL, classes, "counts" if kind == "counts" else "shares"))
+            if kind == "shares":
+                found.append(SlotColumns(LABEL, classes, "shares"))
+            elif kind == "counts" or look_like_counts(_rows(table, classes)):
+                found.append(SlotColumns(LABEL, classes, "counts"))
+            else:
+                doubtful += classes
     found = [x for x in found if any(table.filled(name, 1) for name in x.columns)] or found[:1]
+    if doubtful and not found:  # This is no `NoLabelError`, since there may well be votes.
+        advice = f"If {listed(doubtful)} count votes, pass {flag('counts', doubtful)}."
+        raise CredalError(f"{unclear_label(table, unused)} {advice}")
     if found and found[0].form == "votes" and total:
         # Further numbers that add up to the number of votes are counts, and the label their winner.
         rest = [x for x in unused if x not in found[0].columns and _is_numeric(table, x)]

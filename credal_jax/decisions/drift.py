@@ -95,7 +95,8 @@ def drift_tests(reference: Traffic, new: Traffic, unfamiliar_above: float) -> li
         _share_test("held back", ~new.trusted, ~reference.trusted),
         _share_test(
             "unfamiliar",
-            *(rows.epistemic > unfamiliar for rows in (new, reference)),
+            new.epistemic > unfamiliar,
+            reference.epistemic > unfamiliar,
             _clustering_p_value(reference, new),
         ),
         _share_test("very unfamiliar", new.epistemic > far, reference.epistemic > far),

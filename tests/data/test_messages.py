@@ -52,7 +52,7 @@ CASES = {
     "two labels": ("text,my label,label,sentiment\nx,a,a,b\ny,a,b,b", "", ""),
     "numbered, by one annotator": ("text,annotator,label_1,label_2\nx,ann,a,b", "", "--label=label_1"),
     "numbered counts": (rows("text,label_0,label_1", "x%,3,0", "y%,1,2", n=4), "", ""),
-    "counts or statistics": ("text,a_votes,b_votes\nx,2,1\ny,0,1", "", "--counts=a_votes,b_votes"),
+    "counts or statistics": ("text,a_votes,b_votes\nx,2,1\ny,0,1", "", ""),
     "few numbered counts": ("text,label_0,label_1\nx,1,0\ny,0,1", "", ""),
     "several columns": ("text,joy,anger\nx,1,1\ny,0,1", "", "--label=joy --counts=joy,anger --multi_label=joy,anger --concepts=joy,anger"),
     "a concept named label": ("text,label\nx,a", "--concepts=label", ""),

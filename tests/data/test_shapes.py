@@ -277,7 +277,7 @@ def test_classes_can_be_mapped_a_second_time():
             {"counts": "*_votes"},
             [{"a": 2, "b": 1}, {"b": 1}],
         ),
-        ("text,n_a,n_b\nx,2,1", {"counts": "n_*"}, [{"a": 2, "b": 1}]),
+        ("text,n_a,n_b" + "\nx,2,1\ny,0,3" * 4, {}, [{"a": 2, "b": 1}, {"b": 3}] * 4),
         ("id,text,label,count\n1,x,a,3\n1,x,b,2", {"vote_count": "count"}, [{"a": 3, "b": 2}]),
         ('text,label\nx,"[3, 0, 2]"', {"counts": "label"}, [{"0": 3, "2": 2}]),
         ("text,toxic,n_votes\nx,0.2,5", {"shares": "toxic"}, [{"no": 4, "yes": 1}]),

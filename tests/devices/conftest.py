@@ -45,18 +45,22 @@ class Job:
                 model = cj.fit(self.file, preset, encoder=self.encoder, **SETTINGS)
             self._expected[preset] = numbers(model.predict(self.texts))
         assert np.mean(self._expected[preset].std(0) > 0) > 0.7
-        # A feature that rounds the other way in float16 moves by a thousandth.
-        np.testing.assert_allclose(numbers(rows), self._expected[preset], atol=2e-3)
+        # A feature that rounds the other way in float16 moves by a thousandth. The bounds move
+        # further, since they depend on the rank of a confidence that is much the same in all rows.
+        found, expected = numbers(rows), self._expected[preset]
+        is_bound = numbers(rows, lambda name, _: name in ("lower", "upper"))
+        np.testing.assert_allclose(found[~is_bound], expected[~is_bound], atol=2e-3)
+        np.testing.assert_allclose(found[is_bound], expected[is_bound], atol=1e-2)
 
 
-def numbers(rows):
+def numbers(rows, read=lambda _, value: value):
     return np.array(
         [
             [
-                value
+                read(name, value)
                 for part in (row, *row["concepts"].values())
-                for name in ("probabilities", "lower", "upper")
-                for value in (*part[name].values(), part["aleatoric"])
+                for name in ("probabilities", "lower", "upper", "aleatoric")
+                for value in ([part[name]] if name == "aleatoric" else part[name].values())
             ]
             for row in rows
         ]
