@@ -39,7 +39,7 @@ _CLAIMS = (
         "0.76 to 0.81; credal ones 0.58 to 0.61",
         "Ensemble {cebab ensemble both}, dropout {cebab mc_dropout both}, CreINN {cebab creinn "
         "both}. On HateXplain {hatexplain ensemble both} and {hatexplain mc_dropout both}.",
-        "On CEBaB, yes. Less so elsewhere, and the credal ones are no better.",
+        "On CEBaB, yes. Less so elsewhere.",
     ),
     (
         "AU tracks the annotators' disagreement",

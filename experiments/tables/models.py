@@ -18,10 +18,9 @@ _ALL = (
 
 
 def _full_data() -> TableRows:
-    figures = [result_of(run)["figures"] for run in ("cebab", "hatexplain")]
-    yield "`default`, on test rows", "CEBaB", "HateXplain"
-    for name in _ALL:
-        yield _TITLES[name], *(cell(own[name]) if name in own else "" for own in figures)
+    figures = result_of("cebab")["figures"]
+    yield "CEBaB test", "`default`"
+    yield from ((_TITLES[name], cell(figures[name])) for name in _ALL)
 
 
 def _ceiling() -> TableRows:
