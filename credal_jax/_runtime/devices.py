@@ -79,28 +79,37 @@ def compiler_options(backend: str, run_once: bool) -> dict[str, bool | int]:
 class Compiled:
     """A function under `jax.jit` with those options. Inside another `jit`, call `__wrapped__`."""
 
-    def __init__(self, function: Callable[..., Any], static: int, run_once: bool) -> None:
-        self.__wrapped__, self._static, self._run_once = function, static, run_once
+    def __init__(
+        self, function: Callable[..., Any], static: int, run_once: bool, keep_trace: bool
+    ) -> None:
+        self.__wrapped__, self._static = function, static
+        self._run_once, self._keep_trace = run_once, keep_trace
 
     @functools.cached_property
     def jitted(self) -> Any:
         """The jitted function, made at the first call since asking for the backend starts it."""
         options = compiler_options(jax.default_backend(), self._run_once)
         static = tuple(range(self._static))
-        return jax.jit(self._traced, static_argnums=static, compiler_options=options)
+        on_one_cpu = jax.device_count() == 1 and jax.default_backend() == "cpu"
+        function = self._from_trace if self._keep_trace and on_one_cpu else self.__wrapped__
+        return jax.jit(function, static_argnums=static, compiler_options=options)
 
     def __call__(self, *arguments: Any) -> Any:
         return self.jitted(*arguments)
 
-    def _traced(self, *arguments: Any) -> Any:
+    def _from_trace(self, *arguments: Any) -> Any:
         static, arrays = arguments[: self._static], arguments[self._static :]
         function: Callable[..., Any] = functools.partial(self.__wrapped__, *static)
-        name = name_of((self.__wrapped__, *static))
-        if name and jax.device_count() == 1 and jax.default_backend() == "cpu":
+        if name := name_of((self.__wrapped__, *static)):
             function = stored_trace(function, name, arrays)
         return function(*arrays)
 
 
-def compiled_with(static: int, run_once: bool = False) -> Callable[[Callable[..., Any]], Compiled]:
-    """Compiles a function whose first `static` arguments are hashable constants."""
-    return lambda function: Compiled(function, static, run_once)
+def compiled_with(
+    static: int, run_once: bool = False, keep_trace: bool = False
+) -> Callable[[Callable[..., Any]], Compiled]:
+    """Compiles a function whose first `static` arguments are hashable constants.
+
+    Keeping a trace slows the first run, so it is for what a new process needs to predict.
+    """
+    return lambda function: Compiled(function, static, run_once, keep_trace)

@@ -166,7 +166,7 @@ def as_stored(states: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.clip(states, -limit, limit).astype(jnp.float16)
 
 
-@devices.compiled_with(static=3)
+@devices.compiled_with(static=3, keep_trace=True)
 def states(
     backbone: Backbone,
     layer: int | None,

@@ -140,7 +140,7 @@ def at_full_precision(
         return devices.gathered(function(static, *fixed, rows))
 
 
-compiled = compiled_with(static=2)(at_full_precision)
+compiled = compiled_with(static=2, keep_trace=True)(at_full_precision)
 _compiled_quickly = compiled_with(static=2, run_once=True)(at_full_precision)
 
 
