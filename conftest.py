@@ -1,9 +1,10 @@
 """Settings for the tests and for the examples in docstrings."""
 
-import itertools
+import gc
 import os
 import pkgutil
 import tempfile
+from pathlib import Path
 
 import jax
 import pytest
@@ -83,13 +84,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
-_finished = itertools.count(1)
-
-
 def pytest_runtest_logfinish():
     # Each compiled function holds memory mappings, and Linux allows a process 65,530.
-    if next(_finished) % 400 == 0:
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 35_000:
         jax.clear_caches()
+        gc.collect()
 
 
 @pytest.hookimpl(wrapper=True)
