@@ -1,4 +1,4 @@
-"""Time and memory to read synthetic annotation files, one row for each vote.
+"""Time and memory to read a synthetic CSV file, one row for each vote.
 
 python -m benchmarks.reading --out=FILE.json
 
@@ -8,7 +8,6 @@ wall time, since other work on the machine changes it far less.
 
 import csv
 import functools
-import json
 import tempfile
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from benchmarks import timing
 from benchmarks.processes import ROOT, unpack_commit, usage
 from experiments.record import launch
 
-ROWS = flags.DEFINE_list("rows", "1000000", "The sizes to read.")
+ROWS = flags.DEFINE_integer("rows", 1_000_000, "The votes to read.")
 BASELINE = flags.DEFINE_string("baseline", "9947207", "The commit to compare with: release 0.2.0.")
 
 _READ = "import sys, credal_jax as cj; print(cj.read_votes(sys.argv[1]))"
@@ -42,12 +41,9 @@ def write_votes(path: Path, rows: int) -> None:
         for i in generator.permutation(5 * len(texts)).tolist()
     )
     with path.open("w", newline="") as file:
-        if path.suffix == ".csv":
-            writer = csv.DictWriter(file, ["id", "annotator", "text", "label"])
-            writer.writeheader()
-            writer.writerows(records)
-        else:
-            file.writelines(json.dumps(record) + "\n" for record in records)
+        writer = csv.DictWriter(file, ["id", "annotator", "text", "label"])
+        writer.writeheader()
+        writer.writerows(records)
 
 
 def measure(path: Path, code: Path) -> dict[str, float]:
@@ -57,14 +53,10 @@ def measure(path: Path, code: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    results: dict[str, dict[str, object]] = {"csv": {}, "jsonl": {}}
     with tempfile.TemporaryDirectory() as folder:
         versions = {"baseline": unpack_commit(BASELINE.value, Path(folder)), "current": ROOT}
-        for suffix, by_size in results.items():
-            for rows in ROWS.value:
-                write_votes(path := Path(folder, f"votes.{suffix}"), int(rows))
-                by_size[rows] = timing.medians_in_turns(functools.partial(measure, path), versions)
-    timing.report(results)
+        write_votes(path := Path(folder, "votes.csv"), ROWS.value)
+        timing.report(timing.medians_in_turns(functools.partial(measure, path), versions))
 
 
 if __name__ == "__main__":

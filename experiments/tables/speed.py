@@ -27,7 +27,7 @@ def _hardware() -> TableRows:
 
 
 def _releases() -> TableRows:
-    result, reading = _result("releases"), _result("reading")["csv"]["1000000"]
+    result, reading = _result("releases"), _result("reading")
     yield "Seconds, unless stated", "Release 0.2.0", "Now"
     for title, runs, figure in (
         ("`fit` on 800 CEBaB rows, with cached features", result["cebab"], "fit"),
