@@ -115,7 +115,7 @@ def main() -> None:
             parts[task] = functools.partial(of_texts, task, rows, folder)
         parts["features"] = functools.partial(of_features, ROWS.value, folder)
         results = {name: timing.medians_in_turns(part, versions) for name, part in parts.items()}
-        results["ten_times_the_features"] = of_features(10 * ROWS.value, folder, ROOT)
+        results["gigabytes_for_ten_times"] = of_features(10 * ROWS.value, folder, ROOT)["gigabytes"]
     timing.report(results)
 
 

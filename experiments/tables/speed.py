@@ -48,13 +48,13 @@ def _sizes() -> TableRows:
     yield "Command", "Seconds", "Memory, GB"
     for title, run in (
         ("`predict` on 100,000 rows of `features`", releases["features"]["current"]),
-        ("The same on a million", releases["ten_times_the_features"]),
+        ("The same on a million", {"gigabytes": releases["gigabytes_for_ten_times"]}),
         ("`select` among 100,000 cached texts", pools["select"]),
         ("`monitor` on them", pools["monitor"]),
         ("`explain` on a text of 50 words", pools["explain"]),
         ("`audit` of a million votes by 5,000 annotators", _result("auditing")),
     ):
-        yield title, _rounded(run["seconds"]), f"{run['gigabytes']:.2f}"
+        yield title, _rounded(run["seconds"]) if "seconds" in run else "", f"{run['gigabytes']:.2f}"
 
 
 def _rivals() -> TableRows:
