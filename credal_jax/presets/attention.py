@@ -231,11 +231,13 @@ class Attention(Preset):
             temperature[1:] = 1
         constants = {"temperature": temperature, "kernel_weight": weight}
         variables = (variables or {}) | {"constants": constants}
-        if not self.strict and (layer := self._layer(variables)):
+        if self.has_bottleneck and not self.strict:
             logits = np.asarray(held_out.mean.logits)
             label = logits[:, 0] / temperature[0]
             label += 0 if shares is None else weight[0] * shares[:, 0]
-            prior = np.asarray(layer.for_answers)
+            # In NumPy, since each JAX operation here would compile a program of its own.
+            gain = _SIZES.task_gain * _SIZES.open_concept_weight / temperature[0]
+            prior = gain * np.asarray(variables["params"]["task"]["kernel"])
             constants["answers"] = answers_kernel(
                 logits, label, targets["votes"], self.class_mask, prior
             )
